@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench openapi pins
+
+run: .venv/.run
+	$(BIN)/pca-service serve $(ARGS)
+
+test: lint
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+openapi: .venv/.run
+	$(BIN)/pca-service openapi > openapi/openapi.json
+
+pins: $(BIN)/uv
+	$(COMPILE) --extra dask --group dev -o requirements/dev.txt
+	$(COMPILE) --extra dask -c requirements/dev.txt -o requirements/dask.txt
+	$(COMPILE) -c requirements/dev.txt -o requirements/run.txt
+
+COMPILE = $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv
+
+.venv/.%: requirements/%.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q -p $(BIN)/python -r $< -e .
+	touch $@

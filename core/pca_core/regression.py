@@ -1,0 +1,96 @@
+"""Principal component regression, and its cross-validation, from moments alone."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pca_core.arrays import Array, as_matrix, require_finite
+from pca_core.decomposition import rounding_error
+from pca_core.errors import InvalidData, InvalidOption
+from pca_core.model import Model, Settings
+from pca_core.moments import Moments
+
+FoldOrder = Literal["shuffled", "contiguous"]
+
+FOLDS = 10
+LONGEST_CURVE = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    model: Model
+    coefficients: Array
+    """(p,), in the original units"""
+    r_squared: float
+
+    @property
+    def intercept(self) -> float:
+        return float(self.model.moments.mean[-1] - self.model.mean @ self.coefficients)
+
+    @np.errstate(all="ignore")
+    def predict(self, rows: ArrayLike) -> Array:
+        model = self.model
+        change = model.project(as_matrix(rows, model.n_features), (self.coefficients * model.scale)[None])
+        return require_finite(change[:, 0] + model.moments.mean[-1])
+
+
+@np.errstate(all="ignore")
+def regress(model: Model, n_components: int | None = None) -> Regression:
+    """Least squares of the model's target on its first k components."""
+    if not model.has_target:
+        raise InvalidOption("This model has no target to predict. Fit one with the option target.")
+    k = model.resolve_k(n_components)
+    slopes = _slopes(model, k)
+    explained = np.sum((slopes * np.sqrt(model.eigenvalues[:k] * model.divisor)) ** 2)
+    coefficients = require_finite(slopes @ model.components[:k] / model.scale)
+    return Regression(model, coefficients, min(float(explained / model.moments.squares[-1]), 1.0))
+
+
+def require_varying_target(moments: Moments) -> None:
+    if np.sqrt(max(moments.squares[-1], 0) / moments.count) <= rounding_error(moments.mean)[-1]:
+        raise InvalidData("The target is constant, so there is nothing to predict. Choose another, or none.")
+
+
+def shuffled_folds(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """A fold for each row number, the same however the rows are batched: every ten rows are dealt at random."""
+    deals = np.random.default_rng(0).random((1021, FOLDS)).argsort(axis=1).ravel()
+    return deals[rows % len(deals)]
+
+
+def contiguous_folds(rows: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    return rows * FOLDS // count
+
+
+@np.errstate(all="ignore")
+def cross_validate(folds: Sequence[Moments], model: Model) -> Array | None:
+    """The error of predicting each fold from the others, for k = 1, 2, ...; None if they are too few to fit."""
+    longest = min(model.rank, LONGEST_CURVE)
+    settings = Settings(model.settings.scaling, model.settings.ddof)
+    squared_errors = np.zeros(longest)
+    for held_out in folds:
+        training = reduce(operator.add, (fold for fold in folds if fold is not held_out))
+        try:
+            refit = Model.from_moments(training, settings, has_target=True)
+        except InvalidData:
+            return None
+        k = min(refit.rank, longest)
+        coefficients = np.cumsum(_slopes(refit, k)[:, None] * refit.components[:k], axis=0) / refit.scale
+        # A centred row times column j of `residual` is its error with j + 1 components.
+        residual = np.vstack([coefficients.T, -np.ones(k)])
+        errors = np.maximum(np.sum(residual * held_out.products(residual), axis=0), 0)
+        errors += held_out.count * (training.gap_to(held_out) @ residual) ** 2
+        squared_errors += np.pad(errors, (0, longest - k), mode="edge")
+    return require_finite(np.sqrt(squared_errors / model.n_samples))
+
+
+def _slopes(model: Model, k: int) -> Array:
+    """Scores are uncorrelated, so each one's slope is found alone."""
+    spread = model.moments.spread
+    with_target = spread[:, -1] @ spread if model.moments.is_wide else spread[-1]
+    slopes: Array = model.components[:k] @ (with_target[:-1] / model.scale) / model.eigenvalues[:k]
+    return slopes / model.divisor

@@ -1,0 +1,80 @@
+"""Eigenvalues, and what is known of the data behind them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pca_core.arrays import Array, all_below
+from pca_core.errors import InvalidData, InvalidOption
+
+DEFAULT_VARIANCE = 0.95
+ROUNDING = 1e-12
+"""Shares of the variance that differ by less than this are equal."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    eigenvalues: Array
+    """Descending. A model's are all positive; bare ones may end in zeros."""
+    n_samples: int | None = None
+    variances: Array | None = None
+    """Of the non-constant features, after scaling."""
+    standardised: bool = False
+    cv_rmse: Array | None = None
+    """Cross-validated error of regression on 1, 2, ... components."""
+
+    @classmethod
+    def of(cls, eigenvalues: ArrayLike) -> Self:
+        """From bare eigenvalues, in any order."""
+        values = np.asarray(eigenvalues, dtype=np.float64)
+        if values.ndim != 1 or not values.size or not all_below(values) or values.max() <= 0:
+            raise InvalidData(
+                "eigenvalues must be a list of numbers under 1e150, at least one of them positive."
+            )
+        # Other tools report a zero eigenvalue as something like -1e-16.
+        if values.min() < -ROUNDING * values.max():
+            raise InvalidData(
+                f"eigenvalues are variances and cannot be negative, but one is {values.min():g}."
+            )
+        return cls(np.maximum(np.sort(values)[::-1], 0))
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.eigenvalues.sum())
+
+    @cached_property
+    def ratios(self) -> Array:
+        return self.eigenvalues / self.total
+
+    @cached_property
+    def cumulative(self) -> Array:
+        sums = np.cumsum(self.eigenvalues)
+        return sums / float(sums[-1])
+
+    def retained(self, k: int) -> float:
+        return float(self.cumulative[k - 1]) if k else 0.0
+
+    def k_for(self, variance: float) -> int:
+        """The fewest components that hold this fraction of the variance."""
+        if check_variance(variance) == 1:  # all of it, however small the last eigenvalues are
+            return int(np.count_nonzero(self.eigenvalues))
+        return int(self.cumulative.searchsorted(variance - ROUNDING)) + 1
+
+
+def check_variance(variance: float) -> float:
+    if not 0 < variance <= 1:
+        hint = f" For {variance:g}%, give {variance / 100:g}." if 1 < variance <= 100 else ""
+        raise InvalidOption(f"variance is a fraction above 0 and at most 1, not {variance:g}.{hint}")
+    return variance
+
+
+def check_k(n_components: int | None, variance: float | None) -> None:
+    if n_components is not None and variance is not None:
+        raise InvalidOption("Give n_components or variance, not both.")
+    if n_components is not None and n_components < 1:
+        raise InvalidOption(f"n_components must be at least 1, not {n_components}.")
+    if variance is not None:
+        check_variance(variance)

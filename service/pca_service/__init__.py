@@ -1,0 +1,1 @@
+"""The HTTP service around `pca_core`. ARCHITECTURE.md is the map."""

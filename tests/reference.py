@@ -1,0 +1,39 @@
+"""The six real data sets in tests/data, with the results that R computed for them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+DATA = Path(__file__).parent / "data"
+NAMES = ["USArrests", "iris", "decathlon", "gasoline", "airquality", "longley"]
+
+
+@dataclass
+class Reference:
+    path: Path
+    expected: dict
+    rows: np.ndarray
+    target: np.ndarray | None
+
+
+def load(name):
+    expected = json.loads((DATA / f"{name}.expected.json").read_text())
+    path = DATA / expected["file"]
+    frame = pd.read_csv(path, float_precision="round_trip").drop(index=expected["rows"]["dropped"])
+    target = frame[expected["target"]].to_numpy(float) if expected["target"] else None
+    return Reference(path, expected, frame[expected["features"]].to_numpy(float), target)
+
+
+def assert_close(actual, expected, tolerance=1e-9):
+    """Equal in shape, and to within `tolerance` of the largest expected value."""
+    expected = np.asarray(expected, float)
+    atol = tolerance * np.abs(expected).max()
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=atol, strict=True)
+
+
+def signs(components, expected):
+    """What to multiply our leading components by to point them the way R's happen to."""
+    return np.sign(np.sum(np.asarray(components)[: len(expected)] * expected, axis=1))
