@@ -1,0 +1,113 @@
+"""How large T² and Q may be in a healthy row. SciPy is slow to load, so each function imports its own part."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from pca_core.arrays import EPSILON, Array
+from pca_core.decomposition import rounding_error
+from pca_core.errors import InvalidOption
+from pca_core.held_out import draw_held_out
+from pca_core.model import Model
+
+LimitKind = Literal["calibrated", "textbook"]
+
+_THINNEST_TAIL = 0.002  # beyond this there are too few draws to count
+
+
+@dataclass(frozen=True)
+class Limits:
+    t2: float
+    q: float | None
+    """None when the components span every feature, which leaves no residual."""
+    watch_constants: bool = False
+    """Whether any change in a feature that was constant flags the row, however little it adds to Q."""
+
+
+def control_limits(model: Model, k: int, confidence: float, kind: LimitKind) -> Limits:
+    if kind not in get_args(LimitKind):
+        raise InvalidOption(f"limits is one of {', '.join(get_args(LimitKind))}, not {kind!r}.")
+    if not 0 < confidence < 1:
+        hint = f" For {confidence:g}%, give {confidence / 100:g}." if 1 < confidence < 100 else ""
+        raise InvalidOption(f"confidence is a fraction between 0 and 1, not {confidence:g}.{hint}")
+    k = model.resolve_k(k)
+    if kind == "textbook":
+        t2, q = _hotelling(model.n_samples, k, 1 - confidence), _jackson_mudholkar(model, k, confidence)
+    else:
+        t2, q = _calibrated(model, k, 1 - confidence)
+    q_limit = max(q, _rounding_limit(model)) if k < model.n_features else None
+    return Limits(t2, q_limit, watch_constants=kind == "calibrated")
+
+
+def _hotelling(n: int, k: int, tail: float) -> float:
+    return k * (n**2 - 1) / (n * (n - k)) * _f_limit(k, n - k, tail)
+
+
+def _jackson_mudholkar(model: Model, k: int, confidence: float) -> float:
+    from scipy.special import chdtri, ndtri
+
+    if k == model.rank:
+        return 0
+    unit = model.eigenvalues[k]  # cubes of the eigenvalues themselves could overflow
+    first, second, third = (np.sum((model.eigenvalues[k:] / unit) ** power) for power in (1, 2, 3))
+    h = 1 - 2 * first * third / (3 * second**2)
+    if h <= 0:  # Box's approximation
+        return float(unit * second / first * chdtri(first**2 / second, 1 - confidence))
+    base = 1 + ndtri(confidence) * h * np.sqrt(2 * second) / first + second * h * (h - 1) / first**2
+    return float(unit * first * max(base, 0) ** (1 / h))
+
+
+def _calibrated(model: Model, k: int, false_alarms: float) -> tuple[float, float]:
+    n, degrees = model.n_samples, model.n_samples - 1
+    spans_the_data = model.rank < degrees or model.rank == np.count_nonzero(model.deviations)
+    if k == model.rank and (spans_the_data or n == 2):  # Hotelling's law is then exact, and Q is rounding
+        return _hotelling(n, k, false_alarms) * model.divisor / degrees, 0
+    tail = false_alarms / (1 + np.sqrt(1 - false_alarms))  # T² and Q are nearly independent (Šidák)
+    k = min(k, model.rank - 1)  # a wide model loses a component with the row left out
+    t2, q = draw_held_out(model.spectrum.ratios, degrees, k)
+    # A new row had no part in the mean, nor in the scale. The scale matters for what other features leave
+    # unexplained.
+    power = {"standard": 1, "range": 1, "pareto": 0.5, "none": 0}[model.settings.scaling]
+    growth = (n + 1) / n * (1 + 2 * power * min(q.mean(), 1) / max(degrees - 2, 1))
+    unit = model.spectrum.total * model.divisor / degrees
+    return (
+        float(_upper_limit(t2, tail) * growth * model.divisor / degrees),
+        float(_upper_limit(q, tail) * growth * _student_factor(q, degrees, tail) * unit),
+    )
+
+
+def _upper_limit(draws: Array, tail: float) -> float:
+    """The value that a fraction `tail` of the draws exceed, their tail continued exponentially if need be."""
+    counted = max(tail, _THINNEST_TAIL)
+    limit = np.quantile(draws, 1 - counted)
+    return float(limit + np.mean(draws[draws >= limit] - limit) * np.log(counted / tail))
+
+
+def _student_factor(q: Array, degrees: int, tail: float) -> float:
+    """Allows for the residual variance being an estimate.
+
+    A drawn row is part of that estimate, so its Q follows a beta law where a new row's follows an F law.
+    """
+    from scipy.special import betainccinv
+
+    # The number of equal directions that would make Q vary as much as it does.
+    directions = max(
+        2 / degrees * ((degrees - 1) * q.mean() ** 2 / max(q.var(), EPSILON * q.mean() ** 2) - 1), 1
+    )
+    drawn = degrees * betainccinv(directions / 2, directions * (degrees - 1) / 2, tail)
+    return _f_limit(directions, directions * degrees, tail) / float(drawn)
+
+
+def _f_limit(numerator: float, denominator: float, tail: float) -> float:
+    from scipy.special import fdtri
+
+    return 1 / float(fdtri(denominator, numerator, tail))  # by symmetry, as 1 - tail could round to 1
+
+
+def _rounding_limit(model: Model) -> float:
+    """The most Q that can come of rounding, or of directions too faint to count in the rank."""
+    outside = np.maximum(1 - np.einsum("ij,ij->j", model.components, model.components), 0) + 4 * EPSILON
+    faint = max(model.n_features, 64) * EPSILON * model.spectrum.ratios[0] * model.n_features
+    noise = (faint * model.deviations**2 + rounding_error(model.mean) ** 2) / model.scale**2
+    return max(10 * float(outside @ noise), 1e-300)

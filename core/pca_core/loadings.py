@@ -1,0 +1,73 @@
+"""What the components mean, in terms of the features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_core.arrays import Array
+from pca_core.decomposition import orient
+from pca_core.model import Model
+
+_SETTLED = 1e-11
+_MOST_STEPS = 10_000
+_WORK = 4e10  # multiplications; a few seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Loadings:
+    """Each is (k, p), and 0 for a constant feature."""
+
+    loadings: Array
+    """Eigenvectors times the roots of their eigenvalues."""
+    correlations: Array
+    """Between each component's scores and each feature."""
+    cos2: Array
+    """The share of the feature's variance that the component holds."""
+    contributions: Array
+    """The percentage of the component that comes from the feature."""
+
+
+def describe(model: Model, k: int) -> Loadings:
+    loadings = _loadings(model, k)
+    deviations = np.where(model.deviations > 0, model.deviations / model.scale, 1)
+    correlations = np.clip(loadings / deviations, -1, 1)
+    return Loadings(loadings, correlations, correlations**2, 100 * np.square(model.components[:k], order="C"))
+
+
+def varimax(model: Model, k: int) -> Array:
+    """(k, p) loadings rotated so that each has few large entries, largest variance first."""
+    loadings = _loadings(model, k)
+    # Kaiser's normalisation gives each feature an equal say, except those with nothing but rounding to say.
+    lengths = np.linalg.norm(loadings, axis=0)
+    heard = lengths > 1e-10 * model.deviations / model.scale
+    heard &= model.deviations > 0
+    rotated = _rotation(loadings[:, heard] / lengths[heard]) @ loadings
+    return orient(rotated[np.argsort(-np.sum(rotated**2, axis=1), kind="stable")])
+
+
+def _loadings(model: Model, k: int) -> Array:
+    k = model.resolve_k(k)
+    return np.ascontiguousarray(model.components[:k] * np.sqrt(model.eigenvalues[:k, None]))
+
+
+def _rotation(loadings: Array) -> Array:
+    """The iteration of R's `varimax`, so that among several local maxima it finds the same one."""
+    k, p = loadings.shape
+    # Symmetric loadings, as of any two standardised features, start balanced on the minimum: nudge them off.
+    rotation = _nearest_rotation(np.eye(k) + 1e-6 * np.tri(k))
+    last_step = np.zeros((k, k))
+    for _ in range(int(np.clip(_WORK / (k * k * (p + 8 * k) + 100 * k * p), 3, _MOST_STEPS))):
+        factors = rotation @ loadings
+        squares = factors**2
+        turned = _nearest_rotation((factors * (squares - squares.mean(axis=1, keepdims=True))) @ loadings.T)
+        if np.vdot(turned - rotation, last_step) < 0:  # full steps can swing across the maximum for ever
+            turned = _nearest_rotation(turned + rotation)
+        rotation, last_step = turned, turned - rotation
+        if np.abs(last_step).max() < _SETTLED:
+            break
+    return rotation
+
+
+def _nearest_rotation(matrix: Array) -> Array:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right

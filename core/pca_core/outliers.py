@@ -1,0 +1,120 @@
+"""Which rows are odd, and through which features.
+
+Hotelling's T² is a row's distance from the mean within the first k components. Q is its squared distance from
+them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pca_core.arrays import EPSILON, Array, as_matrix, require_finite
+from pca_core.decomposition import rounding_error
+from pca_core.limits import Limits
+from pca_core.model import Model
+
+MOST_CAUSES = 5
+
+_BLOCK_CELLS = 1 << 16  # stays in the processor's cache
+_CANCELLED = 1e-5  # a difference below this share of its terms has too few digits left
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    t2: Array
+    q: Array
+    is_outlier: NDArray[np.bool_]
+    causes: list[list[int]]
+    """For each flagged row in turn, the positions of the features responsible, first the most."""
+
+
+@np.errstate(all="ignore")
+def find_outliers(model: Model, rows: ArrayLike, k: int, limits: Limits) -> Outliers:
+    matrix = as_matrix(rows, model.n_features)
+    components = model.components[: model.resolve_k(k)]
+    step = max(_BLOCK_CELLS // model.n_features, 2 * k)
+    t2, q = np.empty(len(matrix)), np.zeros(len(matrix))
+    for start in range(0, len(matrix), step):
+        block = slice(start, start + step)
+        scaled, scores = _scaled_and_scores(model, matrix[block], components)
+        if k < model.n_features:
+            q[block] = _squared_residuals(scaled, scores, components)
+        scores /= np.sqrt(model.eigenvalues[:k])
+        t2[block] = np.vecdot(scores, scores)
+    is_outlier = (require_finite(t2) > limits.t2) | (require_finite(q) > (limits.q or np.inf))
+    constants = np.flatnonzero(model.deviations == 0) if limits.watch_constants else np.empty(0, np.intp)
+    if constants.size:
+        is_outlier |= _moved(model, matrix, constants).any(axis=1)
+    causes = []
+    if is_outlier.any():
+        blame, flagged = _Blame(model, k, limits, constants), np.flatnonzero(is_outlier)
+        for start in range(0, len(flagged), step):
+            some = flagged[start : start + step]
+            causes += blame.causes(matrix[some], t2[some], q[some])
+    return Outliers(t2, q, is_outlier, causes)
+
+
+class _Blame:
+    """Reconstruction-based contributions (Alcala and Qin, 2009).
+
+    A feature's blame is how far T² and Q, each over its limit, would fall if it alone were corrected. Unlike
+    the size of its residual, that is always largest for the culprit when one feature is far off.
+    """
+
+    def __init__(self, model: Model, k: int, limits: Limits, constants: NDArray[np.intp]) -> None:
+        self._model, self._constants = model, constants
+        self._t2_limit, self._q_limit = limits.t2, limits.q or np.inf
+        self._components = model.components[:k]
+        self._precisions = 1 / (model.eigenvalues[:k] * limits.t2)
+        squares = self._components**2
+        self._t2_curvature = self._precisions @ squares
+        self._q_curvature = np.maximum(1 - squares.sum(axis=0), EPSILON)
+
+    def causes(self, rows: Array, t2: Array, q: Array) -> list[list[int]]:
+        scaled, scores = _scaled_and_scores(self._model, rows, self._components)
+        # Within its limit Q may be mere rounding, which must not name a cause.
+        q_weight = ((q > self._q_limit) / self._q_limit)[:, None]
+        slope = scaled * q_weight + (scores * (self._precisions - q_weight)) @ self._components
+        roots = np.abs(slope) / np.sqrt(self._t2_curvature + q_weight * self._q_curvature + 1e-300)
+        moved = np.zeros(rows.shape, bool)
+        moved[:, self._constants] = _moved(self._model, rows, self._constants)
+        order = _largest(np.where(moved, np.inf, roots))
+        each = np.arange(len(rows))[:, None]
+        blame = roots[each, order] ** 2
+        excess = (np.maximum(t2 / self._t2_limit - 1, 0) + np.maximum(q / self._q_limit - 1, 0))[:, None]
+        # Name enough features to account for the excess, and any too close to the first to tell from it.
+        needed = np.cumsum(blame, axis=1) - blame < excess
+        named = blame >= np.where(needed, 0.05, 0.9) * blame.max(axis=1, keepdims=True)
+        named = named & (excess > 0) | moved[each, order]
+        return [features[keep].tolist() for features, keep in zip(order, named, strict=True)]
+
+
+def _scaled_and_scores(model: Model, rows: Array, components: Array) -> tuple[Array, Array]:
+    scaled = rows - model.mean
+    scaled *= 1 / model.scale
+    return scaled, scaled @ components.T
+
+
+def _squared_residuals(scaled: Array, scores: Array, components: Array) -> Array:
+    lengths = np.vecdot(scaled, scaled)
+    q: Array = lengths - np.vecdot(scores, scores)
+    inexact = q < _CANCELLED * lengths
+    if inexact.any():
+        residuals = scaled[inexact] - scores[inexact] @ components
+        q[inexact] = np.vecdot(residuals, residuals)
+    return q
+
+
+def _moved(model: Model, rows: Array, constants: NDArray[np.intp]) -> NDArray[np.bool_]:
+    mean = model.mean[constants]
+    return np.abs(rows[:, constants] - mean) > 8 * rounding_error(mean)
+
+
+def _largest(values: Array) -> NDArray[np.intp]:
+    """The positions of each row's few largest values, in order. Overwrites them."""
+    order = np.empty((len(values), min(MOST_CAUSES, values.shape[1])), np.intp)
+    for place in order.T:
+        place[:] = values.argmax(axis=1)
+        values[np.arange(len(values)), place] = -1
+    return order

@@ -1,0 +1,49 @@
+"""Rules for how many components to keep. Each is a function of the spectrum, in a file of its own."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import MappingProxyType
+
+from pca_core.errors import InvalidOption
+from pca_core.rules.broken_stick import broken_stick
+from pca_core.rules.cv import cv
+from pca_core.rules.elbow import elbow
+from pca_core.rules.gavish_donoho import gavish_donoho
+from pca_core.rules.kaiser import kaiser
+from pca_core.rules.mle import mle
+from pca_core.rules.needs import NotApplicable
+from pca_core.rules.parallel import parallel
+from pca_core.spectrum import DEFAULT_VARIANCE, Spectrum, check_variance
+
+__all__ = ["METHODS", "QUICK_METHODS", "NotApplicable", "choose_k", "quick_answers"]
+
+_RULES: Mapping[str, Callable[[Spectrum], int]] = MappingProxyType(
+    {
+        "elbow": elbow,
+        "kaiser": kaiser,
+        "broken_stick": broken_stick,
+        "gavish_donoho": gavish_donoho,
+        "mle": mle,
+        "parallel": parallel,
+        "cv": cv,
+    }
+)
+METHODS: tuple[str, ...] = ("variance", *_RULES)
+QUICK_METHODS = tuple(method for method in METHODS if method != "parallel")
+
+
+def choose_k(spectrum: Spectrum, method: str = "variance", variance: float = DEFAULT_VARIANCE) -> int:
+    """The number of components that `method` keeps, which on pure noise may be 0."""
+    if method not in METHODS:
+        raise InvalidOption(f"method is one of {', '.join(METHODS)}, not {method!r}.")
+    check_variance(variance)
+    return spectrum.k_for(variance) if method == "variance" else _RULES[method](spectrum)
+
+
+def quick_answers(spectrum: Spectrum, variance: float = DEFAULT_VARIANCE) -> dict[str, int]:
+    """The k of every quick method that applies."""
+    answers = {}
+    for method in QUICK_METHODS:
+        with suppress(NotApplicable):
+            answers[method] = choose_k(spectrum, method, variance)
+    return answers

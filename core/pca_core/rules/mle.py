@@ -1,0 +1,66 @@
+"""The k with the most evidence under probabilistic PCA (Minka, 2000, equation 30)."""
+
+from math import lgamma
+
+import numpy as np
+
+from pca_core.arrays import Array
+from pca_core.rules.needs import NotApplicable, rows_and_variances
+from pca_core.spectrum import Spectrum
+
+_TIED = 1e-9
+_BLOCK = 64
+
+
+def mle(spectrum: Spectrum) -> int:
+    """Like scikit-learn, weighs k = 1 to p - 1. It never splits a tie, so equal eigenvalues give 0."""
+    n, variances = rows_and_variances(spectrum, "mle")
+    p, values = len(variances), spectrum.ratios
+    if not 2 <= p < n:
+        raise NotApplicable(
+            f"The method mle needs at least two varying features and more rows than features, "
+            f"but there are {n} rows and {p} features. Try gavish_donoho or parallel."
+        )
+    if (rank := int(np.count_nonzero(values))) < p:  # no noise is left, so the evidence is infinite
+        return rank
+    distinct = values[1:] < values[:-1] * (1 - _TIED)
+    return int(np.argmax(np.where(distinct, _log_evidence(values, n), -np.inf))) + 1 if distinct.any() else 0
+
+
+def _log_evidence(values: Array, n: int) -> Array:
+    """For k = 1 to p - 1."""
+    p = len(values)
+    k = np.arange(1, p)
+    noise = np.cumsum(values[::-1])[-2::-1] / (p - k)
+    log_kept, log_noise = np.cumsum(np.log(values[:-1])), np.log(noise)
+    angles = p * k - k * (k + 1) / 2
+    halves = (p - k + 1) / 2
+    prior = np.cumsum([lgamma(half) for half in halves.tolist()] - halves * np.log(np.pi) - np.log(2))
+    likelihood = -n / 2 * (log_kept + (p - k) * log_noise)
+    # The Hessian's determinant has a factor for each pair of eigenvalues of which at least one is kept.
+    hessian = _log_gaps(values, noise, n) - (p - 1) * log_kept - k * (p - k) * log_noise
+    evidence: Array = prior + likelihood - hessian / 2 + (angles + k) / 2 * np.log(2 * np.pi / n)
+    return evidence
+
+
+def _log_gaps(values: Array, noise: Array, n: int) -> Array:
+    """For each k, the sum of the logarithms of the differences in the Hessian's determinant."""
+    p = len(values)
+    between, to_noise = np.zeros(p), np.zeros(p - 1)
+    for start in range(0, p - 1, _BLOCK):
+        block = values[:-1][start : start + _BLOCK, None]
+        logs = _log_differences(block, values[start + 1 :], n)
+        between[start : start + len(block)] += logs.sum(axis=1)  # counted once the larger is kept,
+        between[start + 1 :] += logs.sum(axis=0)  # and again once the smaller is
+        to_noise[start:] += _log_differences(block, noise[start:], n).sum(axis=0)
+    return np.cumsum(between[:-1]) + np.arange(p - 1, 0, -1) * to_noise
+
+
+def _log_differences(larger: Array, smaller: Array, n: int) -> Array:
+    """The upper triangle of log(larger - smaller), for a column and a row."""
+    gaps = larger - smaller
+    # The angle between tied components is free, but not infinitely so: this gap makes its factor 1.
+    np.copyto(gaps, larger / np.sqrt(n), where=gaps <= _TIED * larger)
+    np.log(gaps, out=gaps)
+    gaps[:, : len(gaps)] = np.triu(gaps[:, : len(gaps)])
+    return gaps
