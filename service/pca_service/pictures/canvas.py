@@ -23,7 +23,7 @@ _STYLE: dict[str, Any] = {
     "figure.subplot.left": 0.14,
     "figure.subplot.right": 0.97,
     "figure.subplot.bottom": 0.115,
-    "figure.subplot.top": 0.97,
+    "figure.subplot.top": 0.95,
     "figure.subplot.hspace": 0.14,
     "axes.spines.top": False,
     "axes.spines.right": False,

@@ -1,0 +1,131 @@
+"""A model, and optionally some rows, as one HTML page that fetches nothing."""
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from pca_core.arrays import Array
+from pca_core.limits import Limits
+from pca_core.loadings import describe
+from pca_core.model import Model
+from pca_core.outliers import Outliers
+from pca_core.rules import quick_answers
+from pca_core.spectrum import DEFAULT_VARIANCE
+from pca_service.pictures.biplot import MOST_ARROWS, draw_biplot
+from pca_service.pictures.canvas import BLUE, render
+from pca_service.pictures.colouring import colour_rows
+from pca_service.pictures.outlier_chart import draw_outlier_chart, multiples_of_limits
+from pca_service.pictures.profiles import draw_profiles
+from pca_service.pictures.scree import draw_scree
+from pca_service.pictures.text import counted, percent, short
+
+_MOST_COMPONENTS = 6
+_MOST_FEATURES = 30
+_MOST_POINTS = 1500
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True, eq=False)
+class ReportRows:
+    matrix: Array
+    """(n, p), finite, in the original units"""
+    labels: list[object] | None
+    color_by: str | None
+    colors: list[object] | None
+    """Each row's value in the column `color_by`."""
+    outliers: Outliers
+    limits: Limits
+    outlier_k: int
+    confidence: float
+
+
+def render_report(
+    name: str,
+    model: Model,
+    features: list[str],
+    k: int,
+    variance: float | None,
+    warnings: list[str],
+    rows: ReportRows | None = None,
+) -> str:
+    """`variance` is the threshold that chose k, or None if k was named outright."""
+    threshold = variance or DEFAULT_VARIANCE
+    return _template().render(
+        name=name,
+        model=model,
+        features=features,
+        k=k,
+        warnings=warnings,
+        threshold=threshold,
+        answers=quick_answers(model.spectrum, threshold),
+        scree=_image(lambda figure: draw_scree(figure, model.spectrum, k, variance)),
+        **_loadings_section(model, features, k),
+        **(_rows_section(model, features, rows) if rows and len(rows.matrix) else {}),
+    )
+
+
+def _loadings_section(model: Model, features: list[str], k: int) -> dict[str, object]:
+    loadings = describe(model, min(k, _MOST_COMPONENTS)).loadings
+    sizes = np.abs(loadings)
+    section: dict[str, object] = {
+        "loadings": loadings,
+        "largest": sizes.max(),
+        "listed": range(len(features)),
+    }
+    if len(features) > _MOST_FEATURES:
+        strongest = np.argsort(-sizes, kind="stable")[:, : 18 // len(loadings)]
+        section["listed"] = list(dict.fromkeys(strongest.ravel().tolist()))
+        section["profiles"] = _image(lambda figure: draw_profiles(figure, loadings, features))
+    return section
+
+
+def _rows_section(model: Model, features: list[str], rows: ReportRows) -> dict[str, object]:
+    count = len(rows.matrix)
+    multiples = multiples_of_limits(rows.outliers, rows.limits)
+    flagged = np.flatnonzero(rows.outliers.is_outlier)
+    worst_first = np.argsort(-multiples.max(axis=0)[flagged], kind="stable")
+    listed = worst_first[:_MOST_LISTED]
+    plotted, charted = _thin(count, flagged[listed]), _thin(count, flagged[worst_first[:_MOST_POINTS]])
+    colouring = colour_rows(rows.colors) if rows.colors else None
+    colours = [colouring.colours[row] if colouring else BLUE for row in plotted]
+    return {
+        "rows": rows,
+        "colouring": colouring,
+        "most_arrows": MOST_ARROWS,
+        "plotted": len(plotted),
+        "charted": len(charted),
+        "flagged": len(flagged),
+        "worst": [(int(flagged[i]), rows.outliers.causes[i]) for i in listed],
+        "biplot": _image(
+            lambda figure: draw_biplot(figure, model, features, rows.matrix[plotted], plotted, colours)
+        ),
+        "chart": _image(lambda figure: draw_outlier_chart(figure, multiples, charted)),
+    }
+
+
+def _thin(count: int, keep: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Positions of the rows to draw. Seeded but random: every nth row could fall in step with a cycle."""
+    return np.union1d(keep, np.random.default_rng(0).choice(count, min(count, _MOST_POINTS), replace=False))
+
+
+def _image(draw: Callable[[Figure], None]) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(render(draw)).decode()
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pca_service.pictures", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(short=short, percent=percent, counted=counted)
+    return environment.get_template("report.html")
