@@ -1,0 +1,1 @@
+"""Benchmarks and reliability runs: `python -m benchmarks --help`."""

@@ -1,0 +1,74 @@
+"""The server is killed with SIGKILL while four clients store models. After each restart every acknowledged
+model must be listed, and every new one listed must give the right scores. Litter is any file in the registry
+beyond one for each model and those that were there before the first kill."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+
+from benchmarks.client import Request
+from benchmarks.report import Failure, Goal, Report, Row
+from benchmarks.servers import Ours, Reference
+from benchmarks.tables import sample_rows
+
+WRITERS = 4
+
+
+def run(report: Report) -> None:
+    kills = report.scaled(200)
+    report.add(f"{kills} kills during writes", _kill_repeatedly, kills)
+
+
+def _kill_repeatedly(kills: int) -> Row:
+    references = [Reference.of(sample_rows(1_000, 100, seed)) for seed in range(WRITERS)]
+    delays, kept = random.Random(0), set()
+    acknowledged = lost = broken = unacknowledged = 0
+
+    with Ours() as server, ThreadPoolExecutor(WRITERS) as pool:
+
+        def write_until_killed(kill: int, writer: int) -> set[str]:
+            stored = set()
+            with suppress(ConnectionError):
+                for serial in count():
+                    model_id = f"{writer}-{kill}-{serial}"
+                    server.add_model(references[writer]._replace(model_id=model_id))
+                    stored.add(model_id)
+            return stored
+
+        def is_whole(model_id: str) -> bool:
+            reference = references[int(model_id.partition("-")[0])]._replace(model_id=model_id)
+            with suppress(Failure):
+                return bool(server.checked_transform(reference, reference.rows[:3], "npy"))
+            return False
+
+        def other_files() -> int:
+            return sum(path.is_file() for path in server.registry.rglob("*")) - len(kept)
+
+        server.start().add_model(references[0]._replace(model_id="0-first"))
+        kept.add("0-first")
+        fixtures, litter = other_files(), []
+        for kill in range(kills):
+            writers = [pool.submit(write_until_killed, kill, writer) for writer in range(WRITERS)]
+            time.sleep(delays.uniform(0.05, 0.3))
+            server.kill()
+            stored = set().union(*(writer.result() for writer in writers))
+            listed = server.start().model_ids()
+            new = sorted(listed - kept)
+            acknowledged += len(stored)
+            unacknowledged += len(listed - kept - stored)
+            lost += len((kept | stored) - listed)
+            broken += sum(not is_whole(model_id) for model_id in new)
+            for model_id in new[1:]:  # one stays, to face all the later kills
+                Request(server.port, "DELETE", f"/models/{model_id}").send()
+            kept = listed - set(new[1:])
+            litter.append(other_files() - fixtures)
+        broken += sum(not is_whole(model_id) for model_id in kept)
+    goals = [
+        Goal(acknowledged, " acknowledged", at_least=kills),
+        Goal(lost, " lost", at_most=0),
+        Goal(broken, " listed but not whole", at_most=0),
+        Goal(max(litter), " files of litter at most", at_most=WRITERS),
+    ]
+    return Row({"Stored, but killed before the reply": unacknowledged}, goals)
