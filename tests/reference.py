@@ -22,7 +22,7 @@ class Reference:
 def load(name):
     expected = json.loads((DATA / f"{name}.expected.json").read_text())
     path = DATA / expected["file"]
-    frame = pd.read_csv(path, float_precision="round_trip").drop(index=expected["rows"]["dropped"])
+    frame = pd.read_csv(path).drop(index=expected["rows"]["dropped"])
     target = frame[expected["target"]].to_numpy(float) if expected["target"] else None
     return Reference(path, expected, frame[expected["features"]].to_numpy(float), target)
 

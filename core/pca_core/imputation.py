@@ -19,8 +19,8 @@ class Estimator:
             values, rotation = np.linalg.eigh(root @ root.T)
             root = rotation.T @ root
         # The typical eigenvalue stands for noise, which counts for more the fewer rows there are per feature.
-        possible = min(np.count_nonzero(model.deviations), model.n_samples - 1)
-        typical = np.quantile(np.pad(values, (0, possible - model.rank)), 0.5, method="lower")
+        middle = min(int(np.count_nonzero(model.deviations)), model.n_samples - 1) // 2
+        typical = np.sort(values)[-1 - middle] if middle < model.rank else 0
         ridge = max(typical * model.n_features / model.n_samples, 1e-8)
         # By Woodbury's identity, the precision matrix is proportional to I - basis.T @ basis.
         self._basis = root / np.sqrt(values + ridge)[:, None]
@@ -41,5 +41,7 @@ class Estimator:
                 estimates = np.linalg.solve(np.eye(len(columns)) - part.T @ part, part.T @ known)
             else:
                 estimates = part.T @ np.linalg.solve(np.eye(len(part)) - part @ part.T, known)
-            filled[np.ix_(group, columns)] = estimates.T * self._deviations[columns] + self._mean[columns]
+            filled[np.array(group)[:, None], columns] = (
+                estimates.T * self._deviations[columns] + self._mean[columns]
+            )
         return require_finite(filled)

@@ -208,5 +208,6 @@ def _scale(moments: Moments, deviations: Array, scaling: Scaling) -> Array:
     if scaling == "range":
         if moments.bounds is None:
             raise InvalidOption("Range scaling needs moments taken with bounds=True.")
-        return np.ptp(moments.bounds, axis=0)
+        ranges: Array = moments.bounds[1] - moments.bounds[0]
+        return ranges
     return np.power(deviations, {"standard": 1, "pareto": 0.5, "none": 0}[scaling])

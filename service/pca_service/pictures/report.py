@@ -102,9 +102,7 @@ def _rows_section(model: Model, features: list[str], rows: ReportRows) -> dict[s
         "charted": len(charted),
         "flagged": len(flagged),
         "worst": [(int(flagged[i]), rows.outliers.causes[i]) for i in listed],
-        "biplot": _image(
-            lambda figure: draw_biplot(figure, model, features, rows.matrix[plotted], plotted, colours)
-        ),
+        "biplot": _image(lambda figure: draw_biplot(figure, model, features, rows.matrix[plotted], plotted, colours)),
         "chart": _image(lambda figure: draw_outlier_chart(figure, multiples, charted)),
     }
 

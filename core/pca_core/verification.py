@@ -1,0 +1,58 @@
+"""Checking a model that was not fitted here."""
+
+import numpy as np
+
+from pca_core.arrays import all_below
+from pca_core.errors import InvalidData
+from pca_core.model import Model
+
+_TOLERANCE = 1e-5
+
+
+@np.errstate(all="ignore")
+def verify(model: Model, width: int, rank: int) -> None:
+    """Raise InvalidData unless the arrays make up one consistent model of `width` features."""
+    moments, count = model.moments, model.n_samples
+    columns = moments.shift.size
+    _require(columns in (width, width + 1) and 1 <= rank <= min(width, count - 1), "its sizes disagree")
+    _require(
+        (moments.bounds is not None) == model.settings.needs_bounds, "its ranges do not suit its scaling"
+    )
+    curve = 0 if model.cv_rmse is None else max(1, min(model.cv_rmse.size, rank))
+    for name, array, shape in [
+        ("shift", moments.shift, (columns,)),
+        ("offset", moments.offset, (columns,)),
+        ("spread", moments.spread, (min(count - 1, columns), columns)),
+        ("bounds", moments.bounds, (2, columns)),
+        ("scale", model.scale, (width,)),
+        ("eigenvalues", model.eigenvalues, (rank,)),
+        ("components", model.components, (rank, width)),
+        ("cv_rmse", model.cv_rmse, (curve,)),
+    ]:
+        if array is not None:
+            _require(array.shape == shape, f"{name} has shape {array.shape}, not {shape}")
+            _require(all_below(array, np.inf), f"{name} is not finite")
+    _require(all_below(moments.mean) and model.scale.min() > 0, "a mean or a scale is out of range")
+    _require(
+        model.eigenvalues[-1] > 0 and np.diff(model.eigenvalues).max(initial=0) <= 0,
+        "eigenvalues must descend",
+    )
+    _require(model.deviations.any() and (columns == width or moments.squares[-1] > 0), "it has no variance")
+    model.resolve_k()
+
+    # A wrong matrix fails on almost any vector, so one probe stands in for a refit.
+    probe = np.cos(np.arange(rank))
+    direction = probe @ model.components
+    _require(
+        np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal"
+    )
+    image = moments.products(np.pad(direction / model.scale, (0, columns - width)))[:width] / model.scale
+    error = model.components @ image / model.divisor - model.eigenvalues * probe
+    _require(
+        np.abs(error).max() < _TOLERANCE * model.eigenvalues[0], "components do not match its cross-products"
+    )
+
+
+def _require(holds: bool | np.bool, fault: str) -> None:
+    if not holds:
+        raise InvalidData(fault)

@@ -1,0 +1,56 @@
+"""Asking before allocating: is this work within the limits, and is it running in the right place?"""
+
+from dataclasses import dataclass
+from math import inf
+
+from pca_service.errors import LimitExceeded
+from pca_service.settings import MEGABYTE, Limits, variable_name
+
+# Rough costs in nanoseconds. They only choose where work runs: see `web.lanes`.
+INSTANT = 2e6
+BLOCKING = 1e7  # touches the disk, or imports a large library
+BRIEF = 3e8
+HEAVY = 1e9
+
+
+class NeedsMoreTime(Exception):
+    """Start this work again where it may take longer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    limits: Limits
+    nanoseconds: float = inf
+
+    def expect(self, nanoseconds: float) -> None:
+        """Announce a costly step. Call this only before anything has been changed."""
+        if nanoseconds > self.nanoseconds:
+            raise NeedsMoreTime
+
+    def check(self, setting: str, amount: float, what: str, advice: str = "") -> None:
+        limit = getattr(self.limits, setting)
+        in_bytes = setting.endswith("_mb")
+        if amount > (limit * MEGABYTE if in_bytes else limit):
+            sizes = (f"{amount / MEGABYTE:,.1f} MB", f"{limit:,g} MB") if in_bytes else (f"{amount:,}", f"{limit:,}")
+            raise LimitExceeded(
+                f"{what} reaches {sizes[0]}, and the limit is {sizes[1]} ({variable_name(setting)}). {advice}".strip()
+            )
+
+    def check_width(self, columns: int) -> None:
+        self.check("max_features", columns, "The number of columns")
+
+    def check_expansion(self, decoded_bytes: int, sent_bytes: int) -> None:
+        """A compact format may expand to the limit, or as far as one-byte cells would anyway."""
+        if decoded_bytes > 8 * sent_bytes:
+            self.check("max_decompressed_mb", decoded_bytes, "Once decoded, the body", "Send it in parts.")
+        self.expect(20 * decoded_bytes)
+
+    def check_fit(self, rows: int, features: int) -> None:
+        size = min(rows - 1, features)
+        self.check("max_eigen_size", size, "The lesser of rows - 1 and features", "Fit fewer of one or the other.")
+        if rows <= features:
+            self.check("max_cells", rows * features, "Wide data is fitted in memory, and its number of cells")
+
+    def check_result(self, cells: int, advice: str = "Ask for fewer components, or send fewer rows.") -> None:
+        self.check("max_result_cells", cells, "A reply is built in memory, and its number of cells", advice)
+        self.expect(40 * cells)

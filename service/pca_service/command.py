@@ -1,0 +1,124 @@
+"""The `pca-service` command. NumPy is imported only after its thread count is set."""
+
+import argparse
+import contextlib
+import gc
+import json
+import os
+import sys
+import tempfile
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import uvicorn
+from pydantic import ValidationError
+
+from pca_service.settings import Settings, variable_name
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+_THREAD_VARIABLES = (
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "POLARS_MAX_THREADS",
+)
+
+
+def main() -> None:
+    flags = vars(_parser().parse_args())
+    if flags.pop("command") == "openapi":
+        from pca_service.routes import ROUTES
+        from pca_service.web.openapi import document
+
+        print(json.dumps(document(ROUTES), indent=1, ensure_ascii=False))
+        return
+    # Workers are new processes, so flags reach them as the variables they stand for.
+    os.environ.update({variable_name(name): value for name, value in flags.items() if value is not None})
+    try:
+        settings = _read_settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = "".join(f"{_flag(str(name))}: " for name in fault["loc"])
+        sys.exit(f"pca-service: {flag}{fault['msg'].removeprefix('Value error, ')}")
+    if settings.dask_scheduler and not find_spec("distributed"):
+        sys.exit('pca-service: --dask-scheduler needs the extra "dask". In the checkout: pip install ".[dask]"')
+    _serve(settings)
+
+
+def start_worker() -> "FastAPI":
+    from pca_service.app import create_app, open_store
+
+    settings = _read_settings()
+    try:
+        store = open_store(settings)
+    except OSError as error:
+        print(f"pca-service: cannot use {settings.registry} as the registry: {error.strerror}", file=sys.stderr)
+        sys.exit(uvicorn.config.STARTUP_FAILURE)
+    app = create_app(settings, store)
+    # While a thread computes, the event loop waits this long for each turn; the default is 5 ms.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
+    return app
+
+
+def _serve(settings: Settings) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for variable in _THREAD_VARIABLES:
+        os.environ.setdefault(variable, str(max(1, cores // settings.workers)))
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    print(
+        f"pca-service {version('pca-service')}: http://{host}:{settings.port}/docs, "
+        f"with models in {settings.registry_folder or 'memory'}",
+        file=sys.stderr,
+    )
+    with contextlib.ExitStack() as cleanup:
+        if settings.workers > 1:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = cleanup.enter_context(
+                tempfile.TemporaryDirectory(prefix="pca-metrics-")
+            )
+        uvicorn.run(
+            f"{__name__}:{start_worker.__name__}",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            ws="none",
+            access_log=False,
+            log_level="warning",
+            proxy_headers=False,
+            server_header=False,
+            timeout_worker_healthcheck=30,
+        )
+
+
+def _read_settings() -> Settings:
+    given = {name: os.environ.get(variable_name(name)) for name in Settings.model_fields}
+    return Settings.model_validate({name: value for name, value in given.items() if value})
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pca-service", description="Principal component analysis as a service.")
+    parser.add_argument("--version", action="version", version=version("pca-service"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("openapi", help="print the OpenAPI document")
+    serve = commands.add_parser(
+        "serve",
+        help="run the service",
+        epilog="Each flag is also an environment variable, such as PCA_PORT. The key comes from PCA_API_KEY only.",
+    )
+    for name, field in Settings.model_fields.items():
+        if field.annotation is bool:
+            serve.add_argument(_flag(name), action="store_const", const="true", help=field.description)
+        elif name != "api_key":  # a flag would show it to every user of the machine
+            default = f" Default: {field.default}" if isinstance(field.default, int | str) and field.default else ""
+            serve.add_argument(
+                _flag(name), metavar=name.rpartition("_")[2].upper(), help=f"{field.description}{default}"
+            )
+    return parser
+
+
+def _flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")

@@ -1,0 +1,137 @@
+"""Fitting rows from any source: guess the plan from the first piece, and scan again only if it was wrong."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Protocol
+
+import numpy as np
+
+from pca_core import InvalidData, Model, Moments, Settings
+from pca_service.budget import Budget
+from pca_service.errors import InvalidCell, quote, shorten
+from pca_service.fitting import merge
+from pca_service.fitting.build import Summed, build
+from pca_service.fitting.plan import Plan, Tally, choose_columns, describe_columns
+from pca_service.fitting.scan import Scan, scan, total
+from pca_service.registry.registry import Registry
+from pca_service.registry.stored import Columns, StoredModel
+from pca_service.schemas.options import AnalysisOptions, JobOptions
+from pca_service.tables.labels import label_columns
+from pca_service.tables.rows import feature_positions
+from pca_service.tables.table import Kind, Piece, Table
+
+
+class Source(Protocol):
+    table: Table
+    first: Piece
+
+    def scan(self, plan: Plan) -> Scan: ...
+
+
+class TableSource:
+    def __init__(self, table: Table, budget: Budget) -> None:
+        self.table, self._budget = table, budget
+        self._rest: Iterator[Piece] | None = table.pieces(frozenset())
+        self.first = next(self._rest)
+        self.rows_used = 0
+
+    def scan(self, plan: Plan) -> Scan:
+        if self.table.n_rows and plan.missing != "drop":
+            self._budget.check_fit(self.table.n_rows, len(plan.positions) - plan.has_target)
+        pieces = chain([self.first], self._rest) if self._rest else self.table.pieces(frozenset())
+        self._rest = None
+        result = scan(self.table, pieces, plan, self._budget)
+        self.rows_used = sum(result.part_rows)
+        return result
+
+
+def fit(source: Source, options: JobOptions, registry: Registry, budget: Budget) -> tuple[StoredModel, Plan]:
+    """A model, not yet stored, and the plan that its rows were read by."""
+    reference = registry.get(options.align_to, budget) if options.align_to else None
+    if options.base_model:
+        base = registry.get(options.base_model, budget)
+        settings = merge.settings_for_extending(base, options)
+        added, plan, _ = read_rows(source, options, settings, base.columns, validate=False)
+        rows = merge.add(Summed.of(base), added, budget)
+        return build(options.model_id, rows, settings, reference, budget), plan
+    settings = options.settings()
+    rows, plan, folds = read_rows(source, options, settings, None, validate=options.target is not None)
+    return build(options.model_id, rows, settings, reference, budget, folds), plan
+
+
+def analyse(source: Source, options: AnalysisOptions, budget: Budget, *, validate: bool) -> Model:
+    """A model that will not be stored."""
+    settings = Settings(options.scaling, options.ddof)
+    rows, _, folds = read_rows(source, options, settings, None, validate=validate and options.target is not None)
+    return build(None, rows, settings, None, budget, folds).model
+
+
+def read_rows(
+    source: Source, options: AnalysisOptions, settings: Settings, fixed: Columns | None, *, validate: bool
+) -> tuple[Summed, Plan, list[Moments]]:
+    """The rows' moments, whole and by fold. `fixed` columns are looked for; otherwise they are chosen."""
+    table, first = source.table, source.first
+
+    def choose(tally: Tally) -> tuple[list[int], dict[int, str]]:
+        if fixed is None:
+            return choose_columns(table, first, tally, options)
+        return list(feature_positions(table, fixed, label_columns(table, options.index_column), with_target=True)), {}
+
+    def plan_for(positions: list[int]) -> Plan:
+        has_target = (fixed or options).target is not None
+        # Any of a column's own values will do to begin with: the scan shows how far the mean is from it.
+        fill = _some_values(first, positions) if options.missing == "mean" else None
+        folds = options.cv_folds if validate else None
+        return Plan(positions, has_target, options.missing, settings.needs_bounds, fill, folds)
+
+    plan = plan_for(choose(Tally.of(first))[0])
+    result = source.scan(plan)
+    positions, reasons = choose(result.tally)
+    columns = fixed or describe_columns(table, positions, reasons, options)
+    if positions != plan.positions:
+        result = source.scan(plan := plan_for(positions))
+    _require_usable(table, plan, result)
+    if (settled := _settle(plan, result)) != plan:
+        result = source.scan(plan := settled)
+        _require_usable(table, plan, result)
+    rows = Summed(
+        total(result),
+        columns,
+        batches=[secrets.token_hex(8)],
+        dropped_rows=result.dropped_rows,
+        filled_cells=int(np.sum(result.filled)),
+        fills_with_mean=options.missing == "mean",
+    )
+    return rows, plan, list(result.folds.values()) if validate else []
+
+
+def _some_values(piece: Piece, positions: list[int]) -> list[float]:
+    numbers = piece.numbers[:, positions]
+    values: list[float] = np.nan_to_num(numbers[np.isfinite(numbers).argmax(axis=0), range(len(positions))]).tolist()
+    return values
+
+
+def _settle(plan: Plan, result: Scan) -> Plan:
+    """Fill in what only a whole pass can tell: the columns' means, and the number of rows."""
+    if plan.fill is not None and np.any(result.filled):
+        moments = total(result)
+        gap = (moments.shift - plan.fill) + moments.offset
+        plan = replace(plan, fill=(plan.fill + gap * moments.count / (moments.count - result.filled)).tolist())
+    return replace(plan, part_rows=result.part_rows) if plan.folds == "contiguous" else plan
+
+
+def _require_usable(table: Table, plan: Plan, result: Scan) -> None:
+    if result.fault:
+        raise result.fault
+    numbers, booleans = result.tally.counts[np.ix_([Kind.NUMBER, Kind.BOOLEAN], plan.positions)] > 0
+    for faulty, fault in [
+        (numbers & booleans, "mixes numbers with true and false"),
+        (~numbers & ~booleans, "is empty"),
+    ]:
+        if faulty.any():
+            name = table.name(plan.positions[faulty.argmax()])
+            raise InvalidCell(f"Column {quote(name)} {fault}. Correct it, or leave it out.", column=shorten(name))
+    if not result.folds:
+        raise InvalidData(f"All {result.dropped_rows:,} rows have a missing cell. Exclude the emptiest columns.")

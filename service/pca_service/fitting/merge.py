@@ -1,0 +1,89 @@
+"""Adding up the rows of several models, or of a model and a table, when that equals one fit of them all."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pca_core import Settings
+from pca_service.budget import Budget
+from pca_service.errors import IncompatibleModels, quote
+from pca_service.fitting.build import Summed, build, order_of
+from pca_service.registry.registry import Registry
+from pca_service.registry.stored import StoredModel
+from pca_service.schemas.options import JobOptions, KOptions, MergeOptions
+
+
+def merge(options: MergeOptions, registry: Registry, budget: Budget) -> StoredModel:
+    first = registry.get(options.model_ids[0], budget)
+    rows = Summed.of(first)
+    for name in options.model_ids[1:]:
+        other = registry.get(name, budget)
+        _require_same(first, _settings_of(other), repr(other.id))
+        order = order_of(first.columns, other)
+        moments = other.model.moments.select(np.append(order, len(order)) if other.model.has_target else order)
+        rows = add(rows, replace(Summed.of(other), moments=moments), budget)
+    reference = registry.get(options.align_to, budget) if options.align_to else None
+    return build(options.model_id, rows, _with_k(first, options), reference, budget)
+
+
+def settings_for_extending(base: StoredModel, options: JobOptions) -> Settings:
+    """The base's own. A request may repeat them, but not contradict them."""
+    _require_same(base, options.model_dump(include=options.model_fields_set), "the request")
+    features = {name.casefold() for name in base.columns.features}
+    features |= {name.rpartition("[")[0] for name in features if name.endswith("]")}
+    named, excluded = (
+        {name.strip().casefold() for name in names or ()} for names in (options.features, options.exclude)
+    )
+    left_out = named and any(name not in named and name.rpartition("[")[0] not in named for name in features)
+    if left_out or named - features - excluded or excluded & features:
+        raise IncompatibleModels(f"{base.id!r} settles the features, so features and exclude cannot change them.")
+    return _with_k(base, options)
+
+
+def add(rows: Summed, more: Summed, budget: Budget) -> Summed:
+    for part in (rows, more):
+        if part.filled_cells:
+            raise IncompatibleModels(
+                f"{_name(part)} had missing cells filled with its own means (missing=mean), so the sum would not "
+                "equal one fit of all the rows. Use missing=drop."
+            )
+    if not set(rows.batches).isdisjoint(more.batches):
+        raise IncompatibleModels(
+            f"{_name(more)} is repeated, or shares rows with a model before it. They would count twice."
+        )
+    budget.check_fit(rows.moments.count + more.moments.count, len(rows.columns.features))
+    return replace(
+        rows,
+        moments=rows.moments + more.moments,
+        batches=rows.batches + more.batches,
+        parents=rows.parents + more.parents,
+        dropped_rows=rows.dropped_rows + more.dropped_rows,
+    )
+
+
+def _name(rows: Summed) -> str:
+    return repr(rows.parents[0]) if rows.parents else "The new table"
+
+
+def _settings_of(stored: StoredModel) -> dict[str, object]:
+    settings = stored.model.settings
+    return {
+        "scaling": settings.scaling,
+        "ddof": settings.ddof,
+        "whiten": settings.whiten,
+        "target": stored.columns.target,
+    }
+
+
+def _require_same(stored: StoredModel, given: dict[str, object], giver: str) -> None:
+    for name, value in _settings_of(stored).items():
+        if str(given.get(name, value)).strip().casefold() != str(value).casefold():
+            raise IncompatibleModels(
+                f"{name} is {quote(value)} in {stored.id!r} but {quote(given[name])} in {giver}. They must agree."
+            )
+
+
+def _with_k(stored: StoredModel, options: KOptions) -> Settings:
+    if options.n_components is None and options.variance is None:
+        return stored.model.settings
+    return replace(stored.model.settings, n_components=options.n_components, variance=options.variance)

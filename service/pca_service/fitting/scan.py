@@ -1,0 +1,97 @@
+"""One pass over rows, in bounded memory. Scans of parts add up, on one machine or across a cluster."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_core import Moments
+from pca_core.arrays import Array
+from pca_core.regression import contiguous_folds, shuffled_folds
+from pca_service.budget import Budget
+from pca_service.errors import InvalidCell
+from pca_service.fitting.plan import Plan, Tally
+from pca_service.tables.table import PIECE_CELLS, Piece, Table, in_batches
+
+
+@dataclass
+class Scan:
+    tally: Tally
+    folds: dict[int, Moments] = field(default_factory=dict)
+    """Just one, unless the plan cross-validates."""
+    part_rows: tuple[int, ...] = ()
+    dropped_rows: int = 0
+    filled: NDArray[np.int64] | int = 0
+    """Cells filled in each column."""
+    fault: InvalidCell | None = None
+    """The first bad cell. It is held back, since its column may yet turn out to be text."""
+
+    def absorb(self, fold: int, moments: Moments) -> None:
+        self.folds[fold] = self.folds[fold] + moments if fold in self.folds else moments
+
+
+def scan(table: Table, pieces: Iterable[Piece], plan: Plan, budget: Budget, part: int = 0, first_row: int = 0) -> Scan:
+    result = Scan(Tally.none(table.width))
+    width, features = len(plan.positions), len(plan.positions) - plan.has_target
+    selection = plan.selection(table) if features else None
+
+    def matrices() -> Iterator[Array]:
+        row, used = first_row, 0
+        for piece in pieces:
+            result.tally += Tally.of(piece)
+            if selection is None or result.fault:
+                continue
+            try:
+                matrix, missing = selection.take(piece, row)
+            except InvalidCell as fault:
+                result.fault = fault.with_traceback(None)
+                continue
+            row += len(matrix)
+            if missing is not None:
+                matrix = repair(plan, matrix, missing)
+                result.dropped_rows += len(missing) - len(matrix)
+                result.filled += missing.sum(axis=0) * (plan.missing == "mean")
+            used += len(matrix)
+            budget.check_fit(used, features)
+            yield matrix
+
+    done, earlier = 0, sum(plan.part_rows[:part])
+    # More rows than columns in a batch means that wide data is one batch, and is copied once.
+    least_rows = max(width + 1, min(4 * width, 4 * PIECE_CELLS // (width or 1)), PIECE_CELLS // 4 // (width or 1))
+    for batch in in_batches(matrices(), least_rows):
+        if plan.folds is None:
+            result.absorb(0, Moments.of(batch, bounds=plan.bounds))
+        else:
+            rows = np.arange(len(batch)) + earlier + done
+            count = sum(plan.part_rows)
+            folds = contiguous_folds(rows, count) if count else shuffled_folds(rows)
+            for fold in np.unique(folds).tolist():
+                result.absorb(fold, Moments.of(batch[folds == fold], bounds=plan.bounds))
+        done += len(batch)
+    result.part_rows = (done,)
+    return result
+
+
+def total(result: Scan) -> Moments:
+    return reduce(operator.add, result.folds.values())
+
+
+def repair(plan: Plan, matrix: Array, missing: NDArray[np.bool]) -> Array:
+    return matrix[~missing.any(axis=1)] if plan.fill is None else np.where(missing, plan.fill, matrix)
+
+
+def combine(plan: Plan, budget: Budget, *scans: Scan) -> Scan:
+    """The scan of consecutive parts, from those of each."""
+    result = Scan(reduce(operator.add, (each.tally for each in scans)))
+    result.part_rows = tuple(rows for each in scans for rows in each.part_rows)
+    budget.check_fit(sum(result.part_rows), len(plan.positions) - plan.has_target)
+    for each in scans:
+        result.dropped_rows += each.dropped_rows
+        result.filled += each.filled
+        result.fault = result.fault or each.fault
+        for fold, moments in each.folds.items():
+            result.absorb(fold, moments)
+    return result

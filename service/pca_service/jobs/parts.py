@@ -1,0 +1,116 @@
+"""A job's files as parts that can each be scanned alone, anywhere that sees the data root."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pca_core import PcaError
+from pca_service.budget import Budget
+from pca_service.errors import InvalidTable, ServiceError
+from pca_service.fitting.plan import Plan
+from pca_service.fitting.scan import Scan, scan
+from pca_service.jobs.data_root import open_file
+from pca_service.schemas.options import TableOptions
+from pca_service.tables.formats import PARQUET
+from pca_service.tables.names import Names
+from pca_service.tables.table import Piece, Table
+from pca_service.tables.upload import unwrap
+
+PART_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    number: int
+    path: Path
+    """Relative to the data root."""
+    size: int
+    groups: list[int] | None = None
+    """Of a Parquet file."""
+    first_row: int = 0
+
+
+@dataclass(frozen=True)
+class PartReader:
+    """All that a task needs. It is small, and travels to the workers."""
+
+    root: Path
+    options: TableOptions
+    budget: Budget
+
+    def split(self, path: Path) -> list[Part]:
+        with naming(path):
+            body = open_file(self.root, path)
+            if not body.read(0, 8).startswith(PARQUET.magic):
+                return [Part(0, path, body.size)]
+            from pca_service.tables.formats import parquet
+
+            parts: list[Part] = []
+            row = 0
+            for group, (rows, size) in enumerate(parquet.row_groups(body)):
+                if rows and parts and parts[-1].size < PART_BYTES:
+                    last = parts[-1]
+                    parts[-1] = replace(last, size=last.size + size, groups=[*(last.groups or ()), group])
+                elif rows:
+                    parts.append(Part(0, path, size, [group], row))
+                row += rows
+            return parts
+
+    def table(self, part: Part) -> Table:
+        body = open_file(self.root, part.path)
+        if part.groups is None:
+            return unwrap(body, "text/csv", self.budget).table(self.options, self.budget)
+        from pca_service.tables.formats import parquet
+
+        return parquet.read(body, self.options, self.budget, part.groups)
+
+    def scan(
+        self,
+        part: Part,
+        names: list[str] | None,
+        width: int,
+        plan: Plan,
+        on_piece: Callable[[], None] | None = None,
+    ) -> Scan:
+        """Scan a part with its columns in the order of `names`, the first file's."""
+        with naming(part.path):
+            table = self.table(part)
+            sources = _match(table, names, width, plan)
+
+            def pieces() -> Iterator[Piece]:
+                for piece in table.pieces(frozenset()):
+                    if on_piece:
+                        on_piece()
+                    yield piece.rearranged(sources) if sources else piece
+
+            result = scan(
+                replace(table, names=names, width=width),
+                pieces(),
+                plan,
+                self.budget,
+                part.number,
+                part.first_row,
+            )
+        if result.fault:
+            result.fault.args = (f"In {part.path}: {result.fault}",)
+        return result
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ServiceError, PcaError) as error:
+        error.args = (f"In {path}: {error}",)
+        raise
+
+
+def _match(table: Table, names: list[str] | None, width: int, plan: Plan) -> list[int | None] | None:
+    if (table.names, table.width) == (names, width):
+        return None
+    if table.names is None or names is None:
+        raise InvalidTable("The files must all have column names, or else all have the same number of columns.")
+    here = Names(table.names)
+    here.require([names[position] for position in plan.positions], "the first file has")
+    return [here.find(name) for name in names]

@@ -1,0 +1,118 @@
+"""Accepting jobs, and running them one at a time."""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from math import inf
+from pathlib import Path
+
+from pca_service.budget import Budget
+from pca_service.errors import Busy, InvalidTable, NotFound
+from pca_service.fitting.fit import fit
+from pca_service.fitting.plan import Plan
+from pca_service.fitting.scan import Scan, combine
+from pca_service.jobs.data_root import find_files
+from pca_service.jobs.executors import Executor, Report, run_here, run_on_dask
+from pca_service.jobs.ledger import JobEnded, Ledger, interrupted
+from pca_service.jobs.parts import PartReader, naming
+from pca_service.problems import describe
+from pca_service.registry.registry import Registry
+from pca_service.registry.stored import now
+from pca_service.schemas.options import SubmitOptions
+from pca_service.schemas.replies import Job
+from pca_service.settings import Settings
+
+_REPORT_SECONDS = 0.2
+
+
+class FileSource:
+    def __init__(self, reader: PartReader, files: list[Path], executor: Executor, report: Report) -> None:
+        self._reader, self._executor, self._report = reader, executor, report
+        parts = (part for file in files for part in reader.split(file))
+        self._parts = [replace(part, number=number) for number, part in enumerate(parts)]
+        if not self._parts:
+            raise InvalidTable("The files have no rows.")
+        with naming(self._parts[0].path):
+            self.table = reader.table(self._parts[0])
+            self.first = next(self.table.pieces(frozenset()))
+
+    def scan(self, plan: Plan) -> Scan:
+        scan = partial(self._reader.scan, names=self.table.names, width=self.table.width, plan=plan)
+        return self._executor(self._parts, scan, partial(combine, plan, self._reader.budget), self._report)
+
+
+class JobRunner:
+    def __init__(self, settings: Settings, registry: Registry, ledger: Ledger) -> None:
+        self.ledger, self._registry = ledger, registry
+        self._root = settings.data_root and settings.data_root.resolve()
+        self._executor = partial(run_on_dask, settings.dask_scheduler) if settings.dask_scheduler else run_here
+        # The operator put these files there, and they are read in pieces: their size needs no limit.
+        self._budget = Budget(settings.limits.model_copy(update={"max_body_mb": inf, "max_decompressed_mb": inf}))
+        self._thread = ThreadPoolExecutor(1, "job")
+        self._places = threading.Semaphore(1 + settings.max_queue)
+        self._stopping = False
+
+    def submit(self, options: SubmitOptions) -> Job:
+        if self._root is None:
+            raise NotFound("Jobs are off. Start the service with --data-root DIR to let it read files there.")
+        files = [path.relative_to(self._root) for path in find_files(self._root, options.source)]
+        reader = PartReader(self._root, options, self._budget)
+        job = Job(
+            job_id=self.ledger.new_id(),
+            state="queued",
+            progress=0,
+            created_at=now(),
+            source=options.source,
+            n_files=len(files),
+        )
+        self.ledger.forget_old()
+        if not self._places.acquire(blocking=False):
+            raise Busy("Too many jobs are waiting (PCA_MAX_QUEUE). Try again when one has finished.")
+        with contextlib.ExitStack() as held:
+            held.callback(self._places.release)
+            held.enter_context(self.ledger.claim(job))
+            self._thread.submit(self._run, job.job_id, options, reader, files, held.pop_all())
+        return job
+
+    def cancel(self, job_id: str) -> Job:
+        with contextlib.suppress(JobEnded):
+            self.ledger.change(job_id, state="cancelled")
+        return self.ledger.get(job_id)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._thread.shutdown()
+
+    def _run(
+        self,
+        job_id: str,
+        options: SubmitOptions,
+        reader: PartReader,
+        files: list[Path],
+        held: contextlib.ExitStack,
+    ) -> None:
+        next_report = furthest = 0.0
+
+        def report(share: float) -> None:
+            nonlocal next_report, furthest
+            if self._stopping:
+                raise interrupted()
+            if time.monotonic() >= next_report:
+                furthest = min(max(furthest, share), 0.99)  # a second pass over the files does not set it back
+                self.ledger.change(job_id, state="running", progress=furthest)
+                next_report = time.monotonic() + _REPORT_SECONDS
+
+        with held, contextlib.suppress(JobEnded):
+            try:
+                report(0)
+                source = FileSource(reader, files, self._executor, report)
+                stored, _ = fit(source, options, self._registry, self._budget)
+                with self.ledger.changing(job_id, state="succeeded", progress=1.0, model_id=stored.id):
+                    self._registry.add(stored)
+            except JobEnded:
+                raise
+            except Exception as error:
+                self.ledger.change(job_id, state="failed", error=describe(error, job_id))

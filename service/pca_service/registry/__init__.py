@@ -1,0 +1,1 @@
+"""Where models and aliases are kept."""

@@ -1,0 +1,142 @@
+"""The model file: one .npz of float64 arrays and two JSON documents. docs/model-file.md describes it."""
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import IO, Annotated, Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pca_core import Model, Moments, Settings
+from pca_core.arrays import Array
+from pca_core.verification import verify
+from pca_service.budget import Budget
+from pca_service.errors import InvalidModelFile, InvalidTable, UnreadableBody, quote, shorten
+from pca_service.registry.stored import Columns, History, StoredModel
+from pca_service.tables.formats import npy
+
+FORMAT_VERSION = 1
+_LONGEST_DOCUMENT = 32 << 20
+
+Size = Annotated[int, Field(ge=1, lt=2**53)]
+
+
+class Metadata(BaseModel):
+    """Small, so that listing models need read nothing else."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    format_version: int = FORMAT_VERSION
+    n_samples: Size
+    n_features: Size
+    rank: Size
+    n_components: Size
+    settings: Settings
+    history: History
+
+
+def write(stored: StoredModel, file: IO[bytes]) -> None:
+    model, moments = stored.model, stored.model.moments
+    metadata = Metadata(
+        n_samples=model.n_samples,
+        n_features=model.n_features,
+        rank=model.rank,
+        n_components=model.resolve_k(),
+        settings=model.settings,
+        history=stored.history,
+    )
+    members: dict[str, Any] = {
+        "metadata": np.frombuffer(metadata.model_dump_json().encode(), np.uint8),
+        "columns": np.frombuffer(stored.columns.model_dump_json().encode(), np.uint8),
+        "shift": moments.shift,
+        "offset": moments.offset,
+        "spread": moments.spread,
+        "bounds": moments.bounds,
+        "scale": model.scale,
+        "eigenvalues": model.eigenvalues,
+        "components": model.components,
+        "cv_rmse": model.cv_rmse,
+    }
+    np.savez(file, allow_pickle=False, **{name: array for name, array in members.items() if array is not None})
+
+
+def read_metadata(file: IO[bytes]) -> Metadata:
+    with _opened(file) as archive:
+        return _metadata(archive)
+
+
+def read(file: IO[bytes], budget: Budget, *, trusted: bool = True) -> StoredModel:
+    """A file that is not `trusted` is also held to the limits that a fit would have been."""
+    with _opened(file) as archive:
+        metadata = _metadata(archive)
+        size = sum(member.file_size for member in archive.infolist())
+        if not trusted:
+            budget.check_width(metadata.n_features)
+            budget.check_fit(metadata.n_samples, metadata.n_features)
+            budget.check_expansion(size, sum(member.compress_size for member in archive.infolist()))
+        budget.expect(10 * size)
+        columns = Columns.model_validate_json(_document(archive, "columns"), strict=True)
+        side = metadata.n_features + 1
+        most = 8 * side * max(2, min(side, metadata.n_samples))
+
+        def array(name: str) -> Array:
+            values = _member(archive, name, most)
+            if values.dtype.kind != "f" or values.itemsize != 8:
+                raise ValueError(f"{name} is not float64")
+            return np.require(values, np.float64, ["C", "A"])
+
+        bounds, cv_rmse = (array(n) if f"{n}.npy" in archive.namelist() else None for n in ("bounds", "cv_rmse"))
+        moments = Moments(metadata.n_samples, array("shift"), array("offset"), array("spread"), bounds)
+        model = Model(metadata.settings, moments, array("scale"), array("eigenvalues"), array("components"), cv_rmse)
+        verify(model, metadata.n_features, metadata.rank)
+        if (len(columns.features), len(columns.with_target)) != (model.n_features, moments.width):
+            raise ValueError("its names do not match its arrays")
+        return StoredModel(model, columns, metadata.history)
+
+
+@contextlib.contextmanager
+def _opened(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield archive
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _damaged(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, ValueError, RuntimeError) as error:
+        raise _damaged(str(error)) from None
+    except (InvalidTable, UnreadableBody, OverflowError):
+        raise _damaged("it holds something other than whole numeric arrays") from None
+
+
+def _damaged(reason: str) -> InvalidModelFile:
+    return InvalidModelFile(f"The file is damaged, or is not a model: {shorten(reason, 150)}.")
+
+
+def _metadata(archive: zipfile.ZipFile) -> Metadata:
+    document = _document(archive, "metadata")
+    fields = orjson.loads(document)
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if version != FORMAT_VERSION:
+        raise InvalidModelFile(
+            f"The file has format version {quote(version)}, and this release reads version {FORMAT_VERSION}. "
+            "Open a newer file with a newer pca-service."
+        )
+    return Metadata.model_validate_json(document, strict=True)
+
+
+def _document(archive: zipfile.ZipFile, name: str) -> bytes:
+    return _member(archive, name, _LONGEST_DOCUMENT).tobytes()
+
+
+def _member(archive: zipfile.ZipFile, name: str, most_bytes: int) -> np.ndarray[Any, Any]:
+    member = archive.getinfo(f"{name}.npy")
+    if member.file_size > most_bytes + 4096 or member.compress_type not in (
+        zipfile.ZIP_STORED,
+        zipfile.ZIP_DEFLATED,
+    ):
+        raise ValueError(f"{name} is larger than the model's sizes allow, or oddly compressed")
+    with archive.open(member) as stream:
+        return npy.view(stream.read(member.file_size + 1))  # reading to the end checks the checksum

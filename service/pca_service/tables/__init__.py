@@ -1,0 +1,1 @@
+"""From the bytes of a request to a matrix of features, and from per-row results back to bytes."""

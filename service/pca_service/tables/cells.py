@@ -1,0 +1,137 @@
+"""What a single cell means. Every format's quick reader must agree with this."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import inf, nan
+from typing import Any
+
+import numpy as np
+
+from pca_core.arrays import Array
+from pca_service.tables.table import EXACT_INTEGERS, Column, Kind, Piece
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL")
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_EXPONENT = r"(?:e[-+]?[0-9]++)?"
+_GROUP_MARKS = "'\u2019 \u00a0\u202f"
+_ANY_NUMBER = (
+    rf"[-+\u2212(]?[$€£]? ?-?(?:\d{{1,3}}(?:[.,{_GROUP_MARKS}]\d\d)*(?:[.,{_GROUP_MARKS}]\d{{3}})+(?:[.,]\d++)?"
+    rf"|\d++(?:[.,]\d*+)?|[.,]\d++|inf|infinity|nan){_EXPONENT}\s?[%$€£]?\)?"
+)
+looks_numeric = re.compile(_ANY_NUMBER, re.IGNORECASE).fullmatch
+_find_non_text = re.compile(
+    rf"\n[^\S\n]*+(?:{_ANY_NUMBER}|{'|'.join([*MISSING, *_BOOLEANS])})[^\S\n]*+\n", re.IGNORECASE
+).search
+
+
+class Spelling(ABC):
+    """How one family of formats writes its cells."""
+
+    zero: object
+
+    @abstractmethod
+    def read(self, cell: Any) -> tuple[Kind, float]: ...
+
+    @abstractmethod
+    def plain_numbers(self, cells: list[Any]) -> Array | None:
+        """All the cells at once, if they are nothing but numbers."""
+
+    def column(self, cells: Sequence[Any]) -> tuple[Array, Column]:
+        if set(map(type, cells)) == {str} and not _find_non_text("\n".join(["", *cells, ""])):
+            return np.full(len(cells), nan), Column(cells, np.full(len(cells), Kind.TEXT, np.uint8))
+        if (numbers := self.plain_numbers(list(cells))) is not None:
+            return numbers, Column(cells, np.isnan(numbers).astype(np.uint8))
+        kinds, values = zip(*map(self.read, cells), strict=True)
+        return np.array(values, np.float64), Column(cells, np.array(kinds, np.uint8))
+
+    def piece(self, cells: list[Any], width: int, keep: frozenset[int] = frozenset()) -> Piece:
+        """Read cells that are listed row after row. This empties `cells` of its text."""
+        apart: dict[int, list[Any]] = {}
+        blank = [self.zero] * (len(cells) // width)
+        # Set aside as few columns as will leave plain numbers: none, those the first row shows, or all needed.
+        for suspects in ([], cells[:width], cells):
+            odd = {i % width for i, cell in enumerate(suspects) if not self._is_plain(cell)}
+            for position in (odd | keep) - apart.keys():
+                apart[position], cells[position::width] = cells[position::width], blank
+            if (numbers := self.plain_numbers(cells)) is not None:
+                break
+        else:
+            numbers = np.array([self.read(cell)[1] for cell in cells], np.float64)
+        piece = Piece(numbers.reshape(-1, width))
+        for position, column in apart.items():
+            piece.numbers[:, position], piece.columns[position] = self.column(column)
+        return piece
+
+    def _is_plain(self, cell: Any) -> bool:
+        return self.read(cell)[0] == Kind.NUMBER
+
+
+class Typed(Spelling):
+    """Cells that carry their own type, as in JSON or Arrow. A string is never a number."""
+
+    zero = 0.0
+
+    def read(self, cell: Any) -> tuple[Kind, float]:
+        if isinstance(cell, bool):
+            return Kind.BOOLEAN, cell
+        if isinstance(cell, int | float):
+            return (Kind.MISSING, nan) if cell != cell else (Kind.NUMBER, cell if abs(cell) < 1e308 else inf)
+        if cell is None or (isinstance(cell, str) and cell.strip() in MISSING):
+            return Kind.MISSING, nan
+        return (Kind.TEXT if isinstance(cell, str) and not looks_numeric(cell.strip()) else Kind.MISSPELT), nan
+
+    def plain_numbers(self, cells: list[Any]) -> Array | None:
+        types = set(map(type, cells))
+        if not types <= {float, int, type(None)}:
+            return None
+        try:
+            numbers = np.array(cells, np.float64)
+        except OverflowError:
+            return None
+        # A long integer may be a label, which must keep its last digits.
+        return None if int in types and (np.abs(numbers) >= EXACT_INTEGERS).any() else numbers
+
+    def _is_plain(self, cell: Any) -> bool:
+        return cell is None or type(cell) is float or (type(cell) is int and abs(cell) < EXACT_INTEGERS)
+
+
+class Written(Spelling):
+    """Cells that are all text, as in CSV. `grouped` admits thousands separators."""
+
+    zero = "0"
+
+    def __init__(self, decimal: str = ".", *, grouped: bool = False) -> None:
+        self.decimal = decimal
+        self.other_mark = ".,".replace(decimal, "")
+        marks = self.other_mark + _GROUP_MARKS
+        whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}})+|[0-9]++)" if grouped else "[0-9]++"
+        number = rf"[-+]?(?:(?:{whole}(?:[{decimal}][0-9]*+)?|[{decimal}][0-9]++){_EXPONENT}|inf|infinity|nan)"
+        self._is_number = re.compile(number, re.IGNORECASE | re.ASCII).fullmatch
+        self._to_python = str.maketrans(decimal, ".", marks)
+
+    def read(self, cell: str) -> tuple[Kind, float]:
+        cell = cell.strip()
+        if self._is_number(cell):
+            value = float(cell.translate(self._to_python))
+            return Kind.NUMBER if value == value else Kind.MISSING, value
+        if cell in MISSING:
+            return Kind.MISSING, nan
+        if cell.lower() in _BOOLEANS:
+            return Kind.BOOLEAN, _BOOLEANS[cell.lower()]
+        return Kind.MISSPELT if looks_numeric(cell) else Kind.TEXT, nan
+
+    def plain_numbers(self, cells: list[str]) -> Array | None:
+        text = "".join(cells)
+        # Python's float() would also take 2024_01, and digits of other scripts.
+        if "_" in text or self.other_mark in text or not text.isascii():
+            return None
+        if self.decimal == ",":
+            cells = [cell.replace(",", ".") for cell in cells]
+        try:
+            return np.array(cells, np.float64)
+        except ValueError:
+            return None
+
+    def column(self, cells: Sequence[str]) -> tuple[Array, Column]:
+        return super().column(list(map(str.strip, cells)))

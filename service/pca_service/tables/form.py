@@ -1,0 +1,71 @@
+"""multipart/form-data, as `curl -F` and browsers send it."""
+
+from python_multipart import MultipartParser
+from python_multipart.multipart import parse_options_header
+
+from pca_service.budget import BLOCKING, Budget
+from pca_service.errors import InvalidTable, LimitExceeded, UnreadableBody, quote
+from pca_service.tables.body import STEP_BYTES, Body, Spool
+
+
+class Form:
+    """The part named `file`, and the other parts as options."""
+
+    def __init__(self, body: Body, boundary: bytes, budget: Budget) -> None:
+        budget.expect(BLOCKING)
+        self.file: Body | None = None
+        self.file_type = b""
+        self.parts: list[tuple[str, str]] = []
+        self._most_parts = budget.limits.max_features
+        self._size = body.size
+        self._header, self._value = bytearray(), bytearray()
+        self._name = self._type = b""
+        self._spool: Spool | None = None
+        ended: list[bool] = []
+        try:
+            parser = MultipartParser(
+                boundary,
+                {
+                    "on_header_field": lambda data, start, end: self._header.extend(data[start:end]),
+                    "on_header_value": lambda data, start, end: self._value.extend(data[start:end]),
+                    "on_header_end": self._end_header,
+                    "on_part_data": self._add_data,
+                    "on_part_end": self._end_part,
+                    "on_end": lambda: ended.append(True),
+                },
+            )
+            for start in range(0, body.size, STEP_BYTES):
+                parser.write(body.read(start, start + STEP_BYTES))
+        except ValueError:
+            ended.clear()
+        if not ended:
+            raise UnreadableBody("The multipart body is truncated or malformed. With curl, use -F file=@data.csv.")
+
+    def _end_header(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            parameters = parse_options_header(bytes(self._value))[1]
+            self._name = parameters.get(b"name", b"")
+            if self._name == b"file" and not self.file:
+                self._spool = Spool(self._size)
+            elif self._name == b"file" or b"filename" in parameters:
+                raise InvalidTable(
+                    f"Send one table, in the part named 'file'; found another in {quote(self._name.decode())}."
+                )
+        elif self._header.lower() == b"content-type":
+            self._type = bytes(self._value)
+        self._header, self._value = bytearray(), bytearray()
+
+    def _add_data(self, data: bytes, start: int, end: int) -> None:
+        if self._spool:
+            self._spool.write(memoryview(data)[start:end])
+        else:
+            self._value.extend(data[start:end])
+        if len(self._value) > 1024 or len(self.parts) > self._most_parts:
+            raise LimitExceeded("Parts other than 'file' are options: one for each column at most, of up to 1 KB.")
+
+    def _end_part(self) -> None:
+        if self._spool:
+            self.file, self.file_type = self._spool.finish(), self._type
+        elif self._value:  # a browser sends the fields that were left empty too
+            self.parts.append((self._name.decode(), self._value.decode()))
+        self._spool, self._name, self._type, self._value = None, b"", b"", bytearray()

@@ -1,0 +1,71 @@
+"""The table formats. To add one, write a module with `read` and `write`, and list it in FORMATS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Protocol, cast
+
+from pca_core.arrays import Array
+from pca_service.budget import BLOCKING, Budget
+from pca_service.schemas.options import TableOptions
+from pca_service.tables.body import Body
+from pca_service.tables.table import Table
+
+JSON = "application/json"
+Chunks = list[bytes | memoryview]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A per-row result."""
+
+    names: Sequence[str]
+    values: Array
+    index: Sequence[object] | None
+    booleans: tuple[str, ...] = ()
+    """Columns of 0 and 1 that mean false and true."""
+
+    @property
+    def index_name(self) -> str:
+        name = "index"
+        while name in self.names:
+            name = "_" + name
+        return name
+
+
+class Codec(Protocol):
+    def read(self, body: Body, options: TableOptions, budget: Budget) -> Table: ...
+    def write(self, frame: Frame, media_type: str) -> Chunks: ...
+
+
+@dataclass(frozen=True)
+class Format:
+    module: str
+    media_types: tuple[str, ...]
+    magic: tuple[bytes, ...] = ()
+    cost: float = BLOCKING
+
+    def codec(self, budget: Budget) -> Codec:
+        budget.expect(self.cost)
+        return self._imported
+
+    @cached_property
+    def _imported(self) -> Codec:
+        """On first use, so that a format's library costs nothing until then."""
+        return cast(Codec, import_module(f"{__name__}.{self.module}"))
+
+
+DELIMITED = Format("delimited", ("text/csv", "text/tab-separated-values"))
+PARQUET = Format("parquet", ("application/vnd.apache.parquet",), (b"PAR1",))
+FORMATS = (
+    DELIMITED,
+    Format("npy", ("application/x-npy",), (b"\x93NUMPY",), cost=0),
+    Format(
+        "arrow",
+        ("application/vnd.apache.arrow.stream", "application/vnd.apache.arrow.file"),
+        (b"\xff\xff\xff\xff", b"ARROW1"),
+    ),
+    PARQUET,
+)
+BY_MEDIA_TYPE = {media_type: format for format in FORMATS for media_type in format.media_types}

@@ -1,0 +1,85 @@
+"""A delimited file as lines, rows and stretches of rows."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+from pca_service.errors import LimitExceeded, UnreadableBody
+from pca_service.tables.body import Body
+
+LONGEST_LINE = 1 << 24
+_COUNTING_BYTES = 1 << 22
+
+
+def stretches(body: Body, start: int, end: int, size: int) -> Iterator[tuple[int, int, bytes]]:
+    """Cut into about `size` bytes of whole rows. Yields start, stop, and bytes from start to stop or beyond."""
+    reach = size
+    while start < end:
+        data = body.read(start, min(end, start + reach))
+        length = len(data) if start + reach >= end else _last_row_end(data)
+        if length:
+            yield start, start + length, data
+            start, reach = start + length, size
+        elif reach < LONGEST_LINE and data:
+            reach *= 4
+        else:
+            raise LimitExceeded(f"Line {line_at(body, start)} is longer than {LONGEST_LINE >> 20} MB.")
+
+
+def _last_row_end(data: bytes) -> int:
+    last = end = data.rfind(b"\n") + 1
+    if b'"' not in data:
+        return last
+    quotes = data.count(b'"', 0, end)
+    for _ in range(1000):
+        if quotes % 2 == 0:
+            return end
+        earlier = data.rfind(b"\n", 0, end - 1) + 1
+        quotes, end = quotes - data.count(b'"', earlier, end), earlier
+    # No cell is that long, so the odd quote is a stray one, like that in 5" pipe.
+    return last
+
+
+def rows(body: Body, start: int, data: bytes, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row of `data`, blank ones too, with the number of lines before it. `data` is at `start` in `body`."""
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        raise not_utf8(line_at(body, start + error.start)) from None
+    reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=True, strict=True)
+    before = 0
+    try:
+        for row in reader:
+            yield before, row
+            before = reader.line_num
+    except csv.Error as error:
+        raise UnreadableBody(
+            f"The row on line {line_at(body, start) + before} cannot be read ({str(error).partition(' - ')[0]}). "
+            "The file may be truncated, or a quote left open."
+        ) from None
+
+
+def is_blank(row: list[str]) -> bool:
+    return not any(map(str.strip, row))
+
+
+def line_at(body: Body, offset: int) -> int:
+    """Counted only when an error needs it."""
+    starts = range(0, offset, _COUNTING_BYTES)
+    return 1 + sum(body.read(start, min(offset, start + _COUNTING_BYTES)).count(b"\n") for start in starts)
+
+
+def after_lines(body: Body, start: int, count: int) -> int:
+    for begin, stop, data in stretches(body, start, body.size, 1 << 16) if count else ():
+        parts = data[: stop - begin].split(b"\n", count)
+        count -= len(parts) - 1
+        if not count:
+            return stop - len(parts[-1])
+    return body.size if count else start
+
+
+def not_utf8(line: int) -> UnreadableBody:
+    return UnreadableBody(
+        f"Line {line} is not UTF-8. Save the file as UTF-8, or name its encoding, "
+        "as in Content-Type: text/csv; charset=windows-1252 (or utf-16)."
+    )

@@ -1,0 +1,81 @@
+"""The rows of a delimited file. Polars reads the regular stretches of a large one; the csv module, the rest."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from pca_service.budget import Budget
+from pca_service.errors import InvalidTable
+from pca_service.schemas.options import TableOptions
+from pca_service.tables.body import Body
+from pca_service.tables.formats.delimited import lines, totals
+from pca_service.tables.formats.delimited.layout import Layout, detect
+from pca_service.tables.table import Piece, Table
+
+CAREFUL_BYTES = 1 << 16
+BULK_BYTES = 1 << 23
+
+
+def read(body: Body, options: TableOptions, budget: Budget) -> Table:
+    layout = detect(body, options, budget)
+
+    def pieces(keep: frozenset[int]) -> Iterator[Piece]:
+        found = _Pass(body, layout, keep).pieces()
+        return found if options.skip_footer == 0 else totals.refuse_totals(found)
+
+    return Table(layout.names, layout.width, pieces)
+
+
+class _Pass:
+    def __init__(self, body: Body, layout: Layout, keep: frozenset[int]) -> None:
+        self._body, self._layout, self._keep = body, layout, keep
+        self._rows = 0
+
+    def pieces(self) -> Iterator[Piece]:
+        start, end = self._layout.start, self._layout.end
+        if end - start <= CAREFUL_BYTES:
+            yield from self._carefully(start, end)
+            return
+        from pca_service.tables.formats.delimited.bulk import BulkReader
+
+        _, first_stop, _ = next(lines.stretches(self._body, start, end, CAREFUL_BYTES // 8))
+        irregular = {position for piece in self._carefully(start, first_stop) for position in piece.columns}
+        bulk, self._rows = BulkReader(self._layout, self._keep, irregular), 0
+        for begin, stop, data in lines.stretches(self._body, start, end, BULK_BYTES):
+            piece = bulk.read(data, stop - begin)
+            yield from self._carefully(begin, stop) if piece is None else self._placed(piece, begin, stop)
+
+    def _carefully(self, start: int, end: int) -> Iterator[Piece]:
+        width = self._layout.width
+        for begin, stop, data in lines.stretches(self._body, start, end, CAREFUL_BYTES):
+            cells: list[str] = []
+            for before, row in lines.rows(self._body, begin, data[: stop - begin], self._layout.delimiter):
+                if lines.is_blank(row):
+                    continue
+                if len(row) < width or not lines.is_blank(row[width:]):
+                    line = lines.line_at(self._body, begin) + before
+                    raise self._ragged(len(row), self._rows + len(cells) // width, line)
+                cells += row[:width]
+            if cells:
+                yield from self._placed(self._layout.spelling.piece(cells, width, self._keep), begin, stop)
+
+    def _placed(self, piece: Piece, start: int, stop: int) -> Iterator[Piece]:
+        body, delimiter = self._body, self._layout.delimiter
+
+        def line(row: int) -> int:
+            rows = lines.rows(body, start, body.read(start, stop), delimiter)
+            filled = (before for before, cells in rows if not lines.is_blank(cells))
+            return lines.line_at(body, start) + next(islice(filled, row, None), 0)
+
+        piece.line = line
+        self._rows += len(piece.numbers)
+        yield piece
+
+    def _ragged(self, found: int, row: int, line: int) -> InvalidTable:
+        width = self._layout.width
+        advice = (
+            "The file may be truncated. If the line is a note under the table, give skip_footer=1."
+            if found < width
+            else "Quote any cell that holds the separator, such as a number with a thousands separator or decimal "
+            "comma. If the first line is a title, give skip_rows."
+        )
+        return InvalidTable(f"Row {row} (line {line}) has {found} cells, but the table has {width}. {advice}", row=row)

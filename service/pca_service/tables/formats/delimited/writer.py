@@ -1,0 +1,43 @@
+"""Results as CSV or TSV that is safe to open in a spreadsheet."""
+
+import re
+
+import numpy as np
+import orjson
+
+from pca_core.arrays import Array
+from pca_service.tables.formats import Chunks, Frame
+
+_CHUNK_CELLS = 1 << 16
+_is_formula = re.compile(r"(?![-+]?[\d.]+(e[-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])", re.IGNORECASE).match
+_needs_quotes = re.compile(r'[,;\t"\r\n]').search
+
+
+def write(frame: Frame, media_type: str) -> Chunks:
+    delimiter = b"," if media_type == "text/csv" else b"\t"
+    names = frame.names if frame.index is None else [frame.index_name, *frame.names]
+    chunks: Chunks = [delimiter.join(map(_as_text, names)) + b"\n"]
+    step = max(1, _CHUNK_CELLS // len(frame.names))
+    for start in range(0, len(frame.values), step):
+        block = frame.values[start : start + step]
+        # A JSON row is a CSV row in brackets, and orjson writes the shortest exact digits fastest.
+        cells = np.ascontiguousarray(block) if not frame.booleans else _with_booleans(frame, block)
+        rows = orjson.dumps(cells, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b",", delimiter)
+        lines = rows.split(b"]" + delimiter + b"[")
+        if frame.index is not None:
+            labels = map(_as_text, frame.index[start : start + step])
+            lines = list(map(delimiter.join, zip(labels, lines, strict=True)))
+        chunks.append(b"\n".join([*lines, b""]))
+    return chunks
+
+
+def _with_booleans(frame: Frame, block: Array) -> list[tuple[object, ...]]:
+    named = zip(frame.names, block.T, strict=True)
+    return list(zip(*(v.astype(bool if name in frame.booleans else float).tolist() for name, v in named), strict=True))
+
+
+def _as_text(label: object) -> bytes:
+    text = "" if label is None else str(label)
+    if _is_formula(text):
+        text = "'" + text
+    return ('"' + text.replace('"', '""') + '"' if _needs_quotes(text) else text).encode()

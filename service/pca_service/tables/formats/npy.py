@@ -1,0 +1,63 @@
+"""NumPy's own format, read in place."""
+
+import io
+import math
+import mmap
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from pca_service.budget import Budget
+from pca_service.errors import InvalidTable, UnreadableBody, shorten
+from pca_service.schemas.options import TableOptions
+from pca_service.tables.body import Body
+from pca_service.tables.formats import Chunks, Frame
+from pca_service.tables.table import PIECE_CELLS, Piece, Table
+
+_LONGEST_HEADER = 1 << 14
+
+
+def view(data: bytes | mmap.mmap) -> NDArray[Any]:
+    """The array in `data`, uncopied. Unlike np.load, this allocates nothing on the header's word."""
+    stream = io.BytesIO(data[:_LONGEST_HEADER])
+    try:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+    except Exception:  # the header is Python source, which can fail to parse in many ways
+        raise UnreadableBody("The npy header is truncated or damaged. Save the array with numpy.save.") from None
+    if dtype.kind not in "fiub":
+        raise InvalidTable(f"The npy array's dtype is {shorten(str(dtype))}. Convert it with astype(float) first.")
+    promised, present = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
+    if promised != present or not all(type(length) is int and 0 <= length < 1 << 40 for length in shape):
+        raise UnreadableBody(
+            f"The npy file is truncated or damaged: its header gives the shape {shorten(str(shape))}, "
+            f"but {present:,} bytes of {dtype} follow."
+        )
+    return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran_order else "C")
+
+
+def read(body: Body, options: TableOptions, budget: Budget) -> Table:
+    array = view(body.data)
+    if array.ndim != 2 or not array.size:
+        raise InvalidTable(f"The npy array has shape {array.shape}. It must be 2-D, with rows and columns.")
+    count, width = array.shape
+    budget.check_width(width)
+
+    def pieces(keep: frozenset[int]) -> Iterator[Piece]:
+        step = max(1, PIECE_CELLS // width)
+        for start in range(0, count, step):
+            with np.errstate(all="ignore"):
+                numbers = array[start : start + step].astype(np.float64, copy=False)
+            yield Piece(numbers)
+            body.release()
+
+    return Table(None, width, pieces, count)
+
+
+def write(frame: Frame, media_type: str) -> Chunks:
+    values, header = np.ascontiguousarray(frame.values), io.BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(values))
+    return [header.getvalue(), values.data.cast("B")]

@@ -1,0 +1,67 @@
+"""Row labels: which column holds them, and gathering them as the rows go by."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pca_service.tables.names import Names
+from pca_service.tables.table import Kind, Piece, Table
+
+_is_counter = re.compile(r"|Unnamed: 0(\.\d+)?").fullmatch
+
+
+def label_columns(table: Table, index_column: str | None) -> list[int]:
+    """The columns that hold labels whatever their cells are, the one to use first."""
+    chosen = [] if index_column is None else Names(table.all_names()).require([index_column], "index_column names")
+    if table.names is None:
+        return chosen
+    # A table that has been through pandas twice has two counters.
+    counters = [j for j, name in enumerate(table.names[:3]) if _is_counter(name.strip()) and (name or not j)]
+    ids = [j for j, name in enumerate(table.names) if len(name) < 9 and name.strip().lower() == "id"]
+    return [*chosen, *table.index_columns, *counters, *ids]
+
+
+def text_label_columns(piece: Piece) -> list[int]:
+    """The columns of this piece that are text with no value repeated."""
+    return [
+        position
+        for position, (cells, kinds) in sorted(piece.columns.items())
+        if 2 * np.count_nonzero(kinds == Kind.TEXT) > len(cells) and _distinct(cells)
+    ]
+
+
+class Labels:
+    def __init__(self, table: Table, index_column: str | None) -> None:
+        self.columns = label_columns(table, index_column)
+        self._index = table.index if index_column is None else None
+        self._found: dict[int, list[object]] | None = None
+
+    def add(self, piece: Piece) -> None:
+        if self._found is None:
+            candidates = [] if self._index is not None else self.columns[:1] or text_label_columns(piece)
+            self._found = {position: [] for position in candidates}
+        for position, cells in self._found.items():
+            cells += piece.cells(position)
+
+    def all(self) -> list[object] | None:
+        if self._index is not None:
+            return _as_scalars(self._index)
+        found = (self._found or {}).values()
+        return next((_as_scalars(cells) for cells in found if self.columns or _distinct(cells)), None)
+
+
+def _distinct(cells: Sequence[object]) -> bool:
+    return len(set(map(str, cells))) == len(cells)
+
+
+def _as_scalars(cells: Sequence[object]) -> list[object]:
+    """Whatever a reply cannot carry as it is, such as a list or a 30-digit number, becomes text."""
+    if set(map(type, cells)) == {str}:
+        return list(cells)
+    return [
+        cell
+        if cell is None or isinstance(cell, str | float) or (isinstance(cell, int) and -(2**63) <= cell < 2**64)
+        else str(cell)
+        for cell in cells
+    ]

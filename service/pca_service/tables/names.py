@@ -1,0 +1,61 @@
+"""Finding columns by name."""
+
+from collections.abc import Sequence
+
+from pca_service.errors import InvalidTable, quote, quote_some, shorten
+
+
+class Names:
+    """Surrounding spaces never matter, and case does not where only one column fits."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self._exact.setdefault(name.strip(), []).append(position)
+            self._folded.setdefault(name.strip().casefold(), []).append(position)
+
+    def find(self, name: str) -> int | None:
+        matches = self._exact.get(name.strip()) or self._folded.get(name.strip().casefold())
+        if matches and len(matches) > 1:
+            raise duplicate(name)
+        return matches[0] if matches else None
+
+    def require(self, wanted: Sequence[str], purpose: str) -> list[int]:
+        found = [self.find(name) for name in wanted]
+        # `A` may not stand in for `a` when it is wanted under its own name too.
+        owners = {position: name for name, position in zip(wanted, found, strict=True) if name.strip() in self._exact}
+        taken: dict[int | None, str] = {}
+        absent = [
+            name
+            for name, position in zip(wanted, found, strict=True)
+            if position is None or taken.setdefault(position, owners.get(position, name)) != name
+        ]
+        if absent:
+            raise InvalidTable(
+                f"There is no column {quote_some(absent)}, which {purpose}. "
+                f"The columns are {quote_some(self._names, 8)}.",
+                column=shorten(absent[0]),
+            )
+        return [position for position in found if position is not None]
+
+    def expand(self, wanted: Sequence[str], purpose: str) -> list[int]:
+        """Like `require`, but a name stands for all the columns that bear it, or that a list column became."""
+        groups: dict[str, list[int]] = {}
+        for position, name in enumerate(self._names):
+            if name.endswith("]"):
+                groups.setdefault(name.rpartition("[")[0], []).append(position)
+        return [
+            position
+            for name in dict.fromkeys(wanted)
+            for position in self._exact.get(name.strip()) or groups.get(name) or self.require([name], purpose)
+        ]
+
+
+def duplicate(name: str) -> InvalidTable:
+    return InvalidTable(
+        f"Duplicate column name {quote(name)}. Give each feature its own name. "
+        "If the header takes two lines, skip_rows=1 leaves out the first.",
+        column=shorten(name),
+    )

@@ -1,0 +1,90 @@
+"""Rows to be run through a model: matched to its features, with their gaps dealt with, and their labels."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_core.arrays import Array
+from pca_service.errors import InvalidTable
+from pca_service.registry.stored import Columns
+from pca_service.tables.labels import Labels
+from pca_service.tables.names import Names
+from pca_service.tables.selection import Selection
+from pca_service.tables.table import Table, in_batches
+
+Repair = Callable[[Array, NDArray[np.bool]], Array]
+"""Makes a matrix whole, given which cells are missing."""
+
+_BATCH_CELLS = 1 << 16
+_is_score = re.compile(r"\s*PC\d+\s*", re.IGNORECASE).fullmatch
+
+
+class Rows:
+    """Iterate for matrices. Afterwards `labels`, `incomplete` and `extra` describe the rows that went by."""
+
+    def __init__(
+        self,
+        table: Table,
+        selection: Selection,
+        labels: Labels,
+        repair: Repair | None,
+        extra: int | None = None,
+    ) -> None:
+        self._table, self._selection, self._repair, self._extra = table, selection, repair, extra
+        self.labels = labels
+        self.count = 0
+        self.incomplete: list[int] = []
+        self.extra: list[object] = []
+
+    def __iter__(self) -> Iterator[Array]:
+        return in_batches(self._matrices(), max(64, _BATCH_CELLS // self._table.width))
+
+    @property
+    def expected(self) -> int:
+        """How many rows there will be, as far as is known yet."""
+        return self._table.n_rows or self.count
+
+    def _matrices(self) -> Iterator[Array]:
+        for piece in self._table.pieces(frozenset(self.labels.columns[:1])):
+            matrix, missing = self._selection.take(piece, self.count)
+            if missing is not None and self._repair:
+                self.incomplete += (self.count + np.flatnonzero(missing.any(axis=1))).tolist()
+                matrix = self._repair(matrix, missing)
+            self.labels.add(piece)
+            if self._extra is not None:
+                self.extra += piece.cells(self._extra)
+            self.count += len(piece.numbers)
+            yield matrix
+
+
+def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, with_target: bool) -> Sequence[int]:
+    """Where a model's features are in a table, followed by its target if that is wanted."""
+    wanted = columns.with_target if with_target else columns.features
+    if table.names is not None and columns.named:
+        return range(table.width) if table.names == wanted else Names(table.names).require(wanted, "the model needs")
+    if not columns.named and table.width == columns.source_width:  # laid out like the table that was fitted
+        positions = (columns.positions or range(table.width))[: len(wanted)]
+        if not labels or set(labels).isdisjoint(positions):
+            return positions
+    others = [j for j in range(table.width) if j not in labels] if labels else range(table.width)
+    if len(others) != len(wanted):
+        raise InvalidTable(
+            f"The rows have {len(others)} columns, but the model needs {len(wanted)}. Unless both the rows and the "
+            "model have column names, columns are matched by position."
+        )
+    return others
+
+
+def score_positions(table: Table, labels: Sequence[int]) -> Sequence[int]:
+    """Where the scores are: under the names PC1, PC2, ..., or else in every column that is not a label."""
+    if table.names and (count := sum(map(bool, map(_is_score, table.names)))):
+        return Names(table.names).require(score_names(count), "must come before the later components")
+    if positions := [j for j in range(table.width) if j not in labels]:
+        return positions
+    raise InvalidTable("The table has row labels but no scores.")
+
+
+def score_names(count: int) -> list[str]:
+    return [f"PC{number}" for number in range(1, count + 1)]

@@ -1,0 +1,80 @@
+"""Taking the wanted columns out of a piece, as numbers, or naming the first cell that prevents it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_core.arrays import LARGEST_VALUE, Array, all_below
+from pca_service.errors import InvalidCell, quote, shorten
+from pca_service.tables.table import Kind, Piece, Table
+
+
+class Selection:
+    """The first `may_lack` of the columns at `positions` may have missing cells; `advice` is for the others."""
+
+    def __init__(self, table: Table, positions: Sequence[int], may_lack: int, advice: str) -> None:
+        self._table, self._positions, self._may_lack, self._advice = table, positions, may_lack, advice
+        run = range(positions[0], positions[0] + len(positions))
+        # A slice is a view, where a list of positions would copy.
+        is_run = positions == run or list(positions) == list(run)
+        self._index = slice(run.start, run.stop) if is_run else np.array(positions)
+
+    def take(self, piece: Piece, first_row: int) -> tuple[Array, NDArray[np.bool] | None]:
+        """The matrix, and which of its cells are missing, if any are."""
+        matrix = piece.numbers[:, self._index]
+        if not piece.columns and all_below(matrix):
+            return matrix, None
+        strays = self._strays(piece)
+        if not strays and all_below(matrix):
+            return matrix, None
+        missing = np.isnan(matrix)
+        wrong = np.abs(matrix) >= LARGEST_VALUE
+        for column, mask in strays.items():
+            wrong[:, column] |= mask
+        if not wrong.any():  # a stray cell says more about what went wrong than a gap above it does
+            wrong[:, self._may_lack :] = missing[:, self._may_lack :]
+        if wrong.any():
+            row, column = divmod(int(wrong.argmax()), wrong.shape[1])
+            raise self._fault(piece, first_row, row, self._positions[column], column in strays and strays[column][row])
+        return matrix, missing
+
+    def _strays(self, piece: Piece) -> dict[int, NDArray[np.bool]]:
+        strays = {}
+        for column, position in enumerate(self._positions if piece.columns else ()):
+            if position in piece.columns:
+                cells, kinds = piece.columns[position]
+                is_flag = self._table.names and not (kinds == Kind.NUMBER).any()
+                mask = kinds >= (Kind.MISSPELT if is_flag else Kind.BOOLEAN)
+                if self._table.numbers_only:
+                    mask |= np.array([isinstance(cell, str) for cell in cells])
+                if mask.any():
+                    strays[column] = mask
+        return strays
+
+    def _fault(self, piece: Piece, first_row: int, row: int, position: int, is_stray: bool) -> InvalidCell:
+        name, value = self._table.name(position), piece.numbers[row, position]
+        line = f" (line {piece.line(row)})" if piece.line else ""
+        if is_stray:
+            cells, kinds = piece.columns[position]
+            fault = f"is {quote(cells[row])}, not a number. {self._remedy(kinds[row], bool(line), first_row + row)}"
+        elif np.isnan(value):
+            fault = f"is missing. {self._advice}"
+        elif np.isinf(value):
+            fault = "is infinite. Every value must be finite: correct it, or mark it as missing."
+        else:
+            fault = f"is {value:g}, which overflows when squared. Use larger units, to bring values under 1e150."
+        row += first_row
+        return InvalidCell(f"Row {row}{line}, column {quote(name)} {fault}", row=row, column=shorten(name))
+
+    def _remedy(self, kind: int, is_text_file: bool, row: int) -> str:
+        if self._table.numbers_only:
+            return "In a matrix without column names, every cell is a number or null."
+        remedy = "Correct it, mark it as missing, or leave the column out with exclude."
+        if kind == Kind.MISSPELT and is_text_file:
+            return f"For a thousands separator or a decimal comma, give decimal as '.' or ','. If not: {remedy}"
+        if kind == Kind.MISSPELT:
+            return f"Numbers must be sent as numbers, not in strings or lists. {remedy}"
+        if is_text_file and row == 0:
+            return f"If this is a units row, delete it; for a two-row header, give skip_rows=1. If not: {remedy}"
+        return remedy

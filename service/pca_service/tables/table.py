@@ -1,0 +1,94 @@
+"""What every format is read into: a table that comes in pieces, so that its size does not matter."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_core.arrays import Array
+
+PIECE_CELLS = 1 << 20
+EXACT_INTEGERS = 2.0**53
+
+
+class Kind(IntEnum):
+    NUMBER = 0
+    MISSING = 1
+    BOOLEAN = 2
+    MISSPELT = 3
+    """Meant as a number, but not one we can be sure of: `1,234`, `12%`, or `"2"` in JSON."""
+    TEXT = 4
+
+
+class Column(NamedTuple):
+    cells: Sequence[object]
+    kinds: NDArray[np.uint8]
+
+
+@dataclass(slots=True)
+class Piece:
+    """Consecutive rows."""
+
+    numbers: Array
+    """(rows, width), with NaN where a cell is missing or text."""
+    columns: dict[int, Column] = field(default_factory=dict)
+    """The cells as sent, of the columns that `numbers` does not do justice to."""
+    line: Callable[[int], int] | None = None
+    """Finds the line of the file that holds a row of this piece."""
+
+    def cells(self, position: int) -> Sequence[object]:
+        if position in self.columns:
+            return self.columns[position].cells
+        values = self.numbers[:, position].tolist()
+        return [None if x != x else int(x) if x.is_integer() and abs(x) < EXACT_INTEGERS else x for x in values]
+
+    def rearranged(self, sources: Sequence[int | None]) -> "Piece":
+        """With column `sources[j]` at position j. None stands for an empty column."""
+        numbers = self.numbers[:, [source or 0 for source in sources]]
+        numbers[:, [source is None for source in sources]] = np.nan
+        columns = {j: self.columns[s] for j, s in enumerate(sources) if s is not None and s in self.columns}
+        return Piece(numbers, columns, self.line)
+
+
+@dataclass(slots=True)
+class Table:
+    names: list[str] | None
+    width: int
+    pieces: Callable[[frozenset[int]], Iterator[Piece]]
+    """Starts a pass over the rows. The columns given keep their cells as sent, to serve as labels."""
+    n_rows: int | None = None
+    """If known before reading them."""
+    index: Sequence[object] | None = None
+    """Row labels sent beside the columns."""
+    index_columns: tuple[int, ...] = ()
+    """Columns that the file itself marks as row labels."""
+    numbers_only: bool = False
+    """Text is an error here, never a text column."""
+
+    def name(self, position: int) -> str:
+        return self.names[position] if self.names else f"x{position + 1}"
+
+    def all_names(self) -> list[str]:
+        return self.names or [self.name(position) for position in range(self.width)]
+
+
+def in_batches(matrices: Iterable[Array], least_rows: int) -> Iterator[Array]:
+    """Join small matrices, since BLAS does better on few large ones."""
+    held: list[Array] = []
+    rows = 0
+    for matrix in matrices:
+        held.append(matrix)
+        rows += len(matrix)
+        if rows >= least_rows:
+            batch, held, rows = stack(held), [], 0
+            yield batch
+    if rows:
+        batch, held = stack(held), []
+        yield batch
+
+
+def stack(matrices: list[Array]) -> Array:
+    return matrices[0] if len(matrices) == 1 else np.concatenate(matrices)

@@ -1,0 +1,64 @@
+"""Where work runs. It starts in the quickest place that might do, and moves when its budget says so.
+
+- On the event loop, for a small request that changes nothing: a hop to a thread would cost more than the work.
+- In the light lane, for brief work. It never waits behind heavy work.
+- In the heavy lane, whose few places bound the memory in use.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from pca_service.budget import BRIEF, INSTANT, Budget
+from pca_service.errors import Busy, ClientGone
+from pca_service.settings import Settings
+from pca_service.web.exchange import Exchange, Reply
+
+INLINE_BYTES = 1 << 19
+LIGHT_BYTES = 1 << 22
+
+
+class Lane:
+    def __init__(self, budget: Budget, places: int, queue: int) -> None:
+        self._budget, self._size, self._capacity = budget, places, places + queue
+        self._places = asyncio.Semaphore(places)
+        self._threads = ThreadPoolExecutor(places)
+        self._admitted = 0
+
+    @contextlib.contextmanager
+    def admit(self) -> Iterator[bool]:
+        """Join the queue before sending a body, so that a slow upload keeps nobody from running.
+
+        Yields whether there is room to spare.
+        """
+        if self._admitted >= self._capacity:
+            raise Busy("The service has all the work it can queue (PCA_MAX_HEAVY, PCA_MAX_QUEUE). Try again shortly.")
+        self._admitted += 1
+        try:
+            yield self._admitted <= self._size
+        finally:
+            self._admitted -= 1
+
+    @contextlib.asynccontextmanager
+    async def run(self, work: Callable[[Budget], Reply], exchange: Exchange) -> AsyncIterator[Reply]:
+        """The place is held until the reply is sent, since until then the reply is in memory."""
+        has_to_wait = self._places.locked()
+        async with self._places:
+            if has_to_wait and await _has_left(exchange):
+                raise ClientGone("The client went away while it waited.")
+            yield await asyncio.get_running_loop().run_in_executor(self._threads, work, self._budget)
+
+
+class Lanes:
+    def __init__(self, settings: Settings) -> None:
+        self.inline_budget = Budget(settings.limits, INSTANT)
+        self.light = Lane(Budget(settings.limits, BRIEF), places=4, queue=252)
+        self.heavy = Lane(Budget(settings.limits), settings.max_heavy, settings.max_queue)
+
+
+async def _has_left(exchange: Exchange) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(0):
+            return bool((await exchange.receive())["type"] == "http.disconnect")
+    return False

@@ -1,0 +1,90 @@
+"""Gathering a request's options from its path, query string, form and JSON, and saying what is wrong with them."""
+
+import difflib
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+from starlette.types import Scope
+
+from pca_core import InvalidOption
+from pca_service.errors import quote, quote_some
+from pca_service.schemas.options import NAME_PATTERN, Options
+from pca_service.tables.upload import Upload
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def read_options(schema: type[OptionsT], scope: Scope, upload: Upload) -> OptionsT:
+    given = upload.fields
+    if scope["query_string"] or upload.parts or scope.get("path_params"):
+        query = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+        sources = (scope.get("path_params", {}).items(), query, upload.parts)
+        given = dict(given)
+        for name, value in (pair for source in sources for pair in _from_text(schema, source)):
+            if given.setdefault(name, value) != value:
+                raise _two_values(name, given[name], value)
+    if len(given) > len(schema.__pydantic_fields__):  # pydantic would describe every one of them
+        raise _unknown(schema, next(name for name in given if name not in schema.model_fields))
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        faults = error.errors(include_url=False)
+    # A misspelt option is the likely reason for a missing one.
+    if unknown := [str(fault["loc"][0]) for fault in faults if fault["type"] == "extra_forbidden"]:
+        raise _unknown(schema, unknown[0])
+    raise InvalidOption(" ".join(_explain(fault, fault["loc"]) for fault in faults[:3]))
+
+
+def _from_text(schema: type[Options], pairs: Iterable[tuple[str, str]]) -> list[tuple[str, object]]:
+    """JSON's types are taken strictly, but here `2` has to mean a number."""
+    texts: dict[str, list[str]] = {}
+    for name, text in pairs:
+        texts.setdefault(name, []).append(text)
+    values: list[tuple[str, object]] = []
+    for name, repeats in texts.items():
+        if name not in schema.__pydantic_fields__:
+            raise _unknown(schema, name)
+        adapter, is_list = _converter(schema, name)
+        try:
+            values += [(name, adapter.validate_python(text)) for text in ([repeats] if is_list else repeats)]
+        except ValidationError as error:
+            raise InvalidOption(_explain(error.errors()[0], (name,))) from None
+    return values
+
+
+@cache
+def _converter(schema: type[Options], name: str) -> tuple[TypeAdapter[Any], bool]:
+    annotation: Any = schema.model_fields[name].annotation
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    return adapter, "'array'" in str(adapter.json_schema())
+
+
+def _explain(fault: ErrorDetails, place: tuple[int | str, ...]) -> str:
+    name = ".".join(map(str, place))
+    context = fault.get("ctx", {})
+    if "error" in context:
+        return str(context["error"])
+    if fault["type"] == "missing":
+        return f"{name} is required. Give it in the query string or in the JSON object."
+    allowed = fault["msg"].removeprefix("Input ")
+    if context.get("pattern") == NAME_PATTERN:
+        allowed = "should be 1 to 128 of A-Z a-z 0-9 . _ -, starting with a letter or a digit"
+    elif name == "delimiter":
+        allowed = "should be one punctuation mark, a space, or tab"
+    elif name == "confidence":
+        allowed = "should be a fraction from 0.5 to below 1, such as 0.95"
+    return f"{name} is {quote(fault['input'])}, but {allowed[0].lower()}{allowed[1:]}."
+
+
+def _unknown(schema: type[Options], name: str) -> InvalidOption:
+    known = sorted(schema.model_fields)
+    likely = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name[:50], known, 1))
+    return InvalidOption(f"Unknown option {quote(name)}.{likely} This operation takes: {', '.join(known) or 'none'}.")
+
+
+def _two_values(name: str, *values: object) -> InvalidOption:
+    return InvalidOption(f"{name} was given two different values: {quote_some(values)}. Give it once.")
