@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from tests.server import serving
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.register_profile("long", deadline=None, database=None, max_examples=20_000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """With the default settings, shared by every test that needs no others."""
+    with serving(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def memory_server():
+    with serving("memory") as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    return server.client
+
+
+@pytest.fixture(params=["server", "memory_server"])
+def api(request):
+    """A client of each registry in turn."""
+    return request.getfixturevalue(request.param).client

@@ -1,0 +1,28 @@
+"""Tables as the bytes of each binary format."""
+
+import io
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+NPY = "application/x-npy"
+ARROW_STREAM = "application/vnd.apache.arrow.stream"
+ARROW_FILE = "application/vnd.apache.arrow.file"
+PARQUET = "application/vnd.apache.parquet"
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def arrow(table, new=pa.ipc.new_stream, **options):
+    with new(file := io.BytesIO(), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table)
+    return file.getvalue()
+
+
+def parquet(table, **options):
+    pq.write_table(table, file := io.BytesIO(), **options)
+    return file.getvalue()
