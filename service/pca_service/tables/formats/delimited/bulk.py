@@ -21,7 +21,7 @@ class BulkReader:
     def read(self, data: bytes, length: int) -> Piece | None:
         layout, data = self._layout, data[:length]
         quoted = b'"' in data
-        if data.startswith(_COMPRESSED) or (quoted and layout.delimiter.encode() + b' "' in data):
+        if data.startswith(_COMPRESSED) or (quoted and self._has_padded_quote(data)):
             return None
         for as_text in (self._as_text, range(layout.cells_per_line)):
             if len(as_text) <= _MOST_TEXT_COLUMNS and (frame := self._parse(data, as_text)) is not None:
@@ -30,6 +30,11 @@ class BulkReader:
                     return None
                 return self._piece(frame, data, sorted(as_text))
         return None
+
+    def _has_padded_quote(self, data: bytes) -> bool:
+        """Polars takes a quote that follows a space for part of the cell."""
+        starts = (b"\n", self._layout.delimiter.encode())
+        return b' "' in data and (data.startswith(b" ") or any(start + b" " in data for start in starts))
 
     def _parse(self, data: bytes, as_text: Container[int]) -> pl.DataFrame | None:
         layout = self._layout

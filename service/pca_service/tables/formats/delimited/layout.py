@@ -97,23 +97,33 @@ def _delimiter(head: bytes) -> str:
 
 
 def _title_rows(sample: list[tuple[int, list[str]]]) -> int:
-    """Rows above the table are narrower than it, and either hold one cell or end at a blank line."""
-    filled = [sum(map(bool, map(str.strip, row))) for _, row in sample]
-    for count in range(1, len(sample) - 1):
-        (line, row), (next_line, next_row) = sample[count - 1 : count + 1]
-        if looks_numeric(row[0].strip()) or filled[count - 1] > filled[count + 1] > 1:
-            break
-        alone = filled[count - 1] == 1 and row[0].strip()
-        names_follow = _is_text(next(filter(str.strip, next_row))) and not any(map(_is_number, next_row[:3]))
-        apart = next_line > line + 1 and (alone or names_follow) and max(filled[:count]) < len(next_row)
-        if (apart or (alone and names_follow)) and filled[count] > 1 and filled[count + 1] > 1:
+    """How many rows stand above the table. Each is a lone cell or a comment, or a blank line sets them apart."""
+    rows = [[cell.strip() for cell in row if cell.strip()] for _, row in sample]
+    gaps = [later > earlier + 1 for (earlier, _), (later, _) in pairwise(sample)]
+    for count in range(1, len(rows) - 1):
+        title, top, below = rows[count - 1 : count + 2]
+        if 2 * len(_numeric(title)) > len(title[:_SAMPLE_COLUMNS]) and (len(title) > 1 or not gaps[count - 1]):
+            break  # the data has begun
+        if count > 1 and _numeric(title) and len(title) == len(rows[count - 2]) > 1:
+            break  # likewise, though most of it is text
+        if len(top) < max(2, len(below) - 1) or not _numeric(below):
+            continue
+        has_names = all(map(_is_text, top)) or (_is_text(top[0]) and _reads_as_names(top, _numeric(top), [below]))
+        is_lone = (len(title) == 1 and sample[count - 1][1][0].strip()) or (title[0][0] == "#" and has_names)
+        # With a blank line after every row, one after a row as wide as the table means nothing.
+        is_header = len(title) == len(top) and gaps[count]
+        if (is_lone and has_names) or (gaps[count - 1] and (is_lone or (has_names and not is_header))):
             return count
     return 0
 
 
+def _numeric(row: list[str]) -> list[int]:
+    return [j for j, cell in enumerate(row[:_SAMPLE_COLUMNS]) if _is_number(cell)]
+
+
 def _has_header(first: list[str], below: list[list[str]], line: int) -> bool:
     first = [cell.strip() for cell in first[:_SAMPLE_COLUMNS]]
-    numeric = [j for j, cell in enumerate(first) if _is_number(cell)]
+    numeric = _numeric(first)
     text = [j for j, cell in enumerate(first) if _is_text(cell)]
     if not numeric:
         return bool(text)

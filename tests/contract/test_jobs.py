@@ -1,0 +1,156 @@
+"""Jobs, in the service and on a real Dask cluster."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from tests.reference import assert_close
+from tests.server import BIN, environment, eventually, free_port, ok, refused, serving
+
+import pca_core
+
+FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1) + 1e6, columns=list("abcy"))
+COPIES = 1500
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside")
+    FRAME.to_csv(outside / "secret.csv")
+    root = outside / "root"
+    for folder in ("mixed/deeper", "leaky", "many", "broken", "unlike"):
+        (root / folder).mkdir(parents=True)
+    FRAME[:300].to_parquet(root / "mixed/1.parquet", row_group_size=100)
+    FRAME[300:302][list("ycba")].assign(note="x").to_csv(root / "mixed/2.csv", index=False, sep=";", decimal=",")
+    FRAME[302:][list("bcay")].to_csv(root / "mixed/deeper/3.csv.gz", index=False)
+    (root / "mixed/_SUCCESS").touch()
+    (root / "mixed/again.parquet").symlink_to("1.parquet")
+    (root / "leaky/link.csv").symlink_to(outside / "secret.csv")
+    (root / "out").symlink_to(outside)
+    for number in range(COPIES):
+        (root / f"many/{number}.parquet").hardlink_to(root / "mixed/1.parquet")
+    (root / "broken/bad.csv").write_text("a,b\n1,2\n3,oops\n4,1\n")
+    (root / "unlike/1.csv").write_text("a,b\n1,2\n3,1\n")
+    (root / "unlike/2.csv").write_text("a,c\n1,2\n3,1\n")
+    return root
+
+
+@pytest.fixture(scope="module", params=["files", "memory"])
+def local(request, root, tmp_path_factory):
+    with serving(
+        "memory" if request.param == "memory" else tmp_path_factory.mktemp("jobs"), "--data-root", root
+    ) as server:
+        yield server.client
+
+
+def submit(client, source, **options):
+    response = client.post("/jobs", json={"source": source, **options})
+    assert response.headers["location"] == f"/jobs/{ok(response)['job_id']}"
+    return response.headers["location"]
+
+
+def finished(client, location):
+    eventually(lambda: client.read(location)["state"] not in ("queued", "running"))
+    return client.read(location)
+
+
+def model_of(client, location):
+    job = finished(client, location)
+    assert (job["state"], job["progress"]) == ("succeeded", 1), job
+    return client.read(f"/models/{job['model_id']}")
+
+
+def under_way(client, location):
+    eventually(lambda: client.read(location)["progress"] > 0)
+    assert client.read(location)["state"] == "running"
+
+
+def test_jobs_are_off_by_default(client):
+    refused(client.post("/jobs", json={"source": "x.csv"}), 404, "--data-root")
+
+
+@pytest.mark.parametrize("source", ["mixed", "mixed/**/*.*"])
+def test_a_job_equals_one_fit_of_all_its_files(local, source):
+    options = {"target": "y", "cv_folds": "contiguous"}
+    summary, whole = model_of(local, submit(local, source, **options)), local.fit(FRAME.to_csv(index=False), **options)
+    assert (summary["n_samples"], summary["features"]) == (900, list("abc"))
+    assert_close(summary["eigenvalues"], whole["eigenvalues"])
+    assert_close(*(local.read(f"/models/{each['model_id']}/regression")["cv_rmse"] for each in (summary, whole)))
+
+
+@pytest.mark.parametrize(
+    "source", ["../secret.csv", "mixed/../../secret.csv", "leaky", "leaky/link.csv", "out/*.csv", "out", "none", "a\0"]
+)
+def test_no_path_or_link_leads_outside(local, root, source):
+    refused(local.post("/jobs", json={"source": source}), 422, "data root")
+    refused(local.post("/jobs", json={"source": str(root.parent / "secret.csv")}), 422, "data root")
+
+
+@pytest.mark.parametrize(
+    ("source", "phrases"), [("broken", ["bad.csv", "line 3", "oops"]), ("unlike", ["2.csv", "'b'"])]
+)
+def test_a_failed_job_names_the_file(local, source, phrases):
+    job = finished(local, submit(local, source))
+    assert (job["state"], job["model_id"]) == ("failed", None)
+    assert all(phrase in job["error"]["detail"] for phrase in phrases)
+
+
+def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed(root, tmp_path):
+    with serving(tmp_path, "--data-root", root) as owner, serving(tmp_path, "--data-root", root) as other:
+        location = submit(owner.client, "many", model_id="never")
+        assert ok(other.client.delete(location))["state"] == "cancelled"
+        model_of(other.client, submit(owner.client, "mixed"))  # so the cancelled job has had its turn
+        refused(other.client.get("/models/never"), 404)
+        assert other.client.read(location)["state"] == "cancelled"
+
+        location = submit(owner.client, "many")
+        under_way(other.client, location)
+        owner.kill()
+        assert other.client.read(location)["error"]["type"] == "/problems/job-interrupted"
+        refused(other.client.get("/jobs/unknown"), 404)
+
+
+@contextlib.contextmanager
+def dask(folder, *arguments):
+    command = [BIN / "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    variables = environment(DASK_TEMPORARY_DIRECTORY=str(folder))
+    with subprocess.Popen(command, env=variables, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(root, tmp_path):
+    import distributed
+
+    address = f"tcp://127.0.0.1:{free_port()}"
+    worker = ("worker", address, "--nthreads", "1", "--no-nanny")
+    with (
+        dask(tmp_path, "scheduler", "--port", address.rpartition(":")[2]),
+        dask(tmp_path, *worker) as doomed,
+        dask(tmp_path, *worker),
+        serving("memory", "--data-root", root, "--dask-scheduler", address) as server,
+    ):
+        with distributed.Client(address, timeout=60) as observer:
+            observer.wait_for_workers(2)
+        client = server.client
+        assert_close(model_of(client, submit(client, "mixed"))["eigenvalues"], pca_core.fit(FRAME).eigenvalues)
+        assert "2.csv" in finished(client, submit(client, "unlike"))["error"]["detail"]
+
+        location = submit(client, "many")
+        under_way(client, location)
+        doomed.kill()
+        summary = model_of(client, location)
+        assert summary["n_samples"] == 300 * COPIES
+        assert_close(summary["eigenvalues"], pca_core.fit(FRAME[:300]).eigenvalues)
+
+
+def test_an_unreachable_scheduler_fails_the_job(root):
+    with serving("memory", "--data-root", root, "--dask-scheduler", f"tcp://127.0.0.1:{free_port()}") as server:
+        job = finished(server.client, submit(server.client, "mixed"))
+    assert "cannot be reached" in job["error"]["detail"]

@@ -1,0 +1,214 @@
+"""The quick readers equal slow ones, however the input is cut, and mangled input is refused cleanly."""
+
+import contextlib
+import io
+import json
+import warnings
+from unittest import mock
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tests.files import ARROW_FILE, ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
+from tests.reference import DATA, assert_close
+
+from pca_core import PcaError
+from pca_service.budget import Budget
+from pca_service.errors import InvalidModelFile, InvalidTable, ServiceError
+from pca_service.fitting.fit import TableSource, analyse
+from pca_service.registry import model_file
+from pca_service.schemas.options import AnalysisOptions
+from pca_service.settings import Limits
+from pca_service.tables.body import Body
+from pca_service.tables.formats import json as json_format
+from pca_service.tables.formats.delimited import reader
+from pca_service.tables.table import Kind
+from pca_service.tables.upload import unwrap
+
+BUDGET = Budget(Limits(max_decompressed_mb=10))
+
+
+def open_table(content, media_type, **options):
+    return unwrap(Body(content), media_type, BUDGET).table(AnalysisOptions(**options), BUDGET)
+
+
+def cells_of(table):
+    """Each cell as a number, None for missing, or its text."""
+    rows = []
+    for piece in table.pieces(frozenset()):
+        block = [[None if x != x else x for x in row] for row in piece.numbers.tolist()]
+        for j, (cells, kinds) in piece.columns.items():
+            for i in np.flatnonzero(kinds >= Kind.BOOLEAN):
+                block[i][j] = repr(cells[i])
+        rows += block
+    return rows
+
+
+numbers = st.floats(-1e300, 1e300) | st.integers(-(2**70), 2**70) | st.integers(-9, 9)
+odd_cells = st.sampled_from([None, True, "x", "],[", '"data":[[', "},{", [], [1], [[2], [3]], {"a": [1]}])
+widths = st.integers(1, 4)
+
+
+def rows_of(cells):
+    return widths.flatmap(
+        lambda width: st.lists(st.lists(cells, min_size=width, max_size=width), min_size=1, max_size=8)
+    )
+
+
+json_data = (
+    rows_of(numbers)
+    | rows_of(st.one_of(numbers, numbers, numbers, odd_cells))
+    | st.lists(st.lists(numbers, max_size=3) | numbers, max_size=5)
+    | st.lists(st.dictionaries(st.sampled_from(["a", "data", "},{"]), numbers | odd_cells, min_size=1), min_size=1)
+)
+
+
+def slow_json(data):
+    if data and all(isinstance(row, dict) for row in data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        data = [[row.get(key) for key in keys] for row in data]
+    if not data or not all(isinstance(row, list) and len(row) == len(data[0]) > 0 for row in data):
+        return None
+    return [[float(x) if type(x) in (int, float) else x if x is None else repr(x) for x in row] for row in data]
+
+
+@given(json_data, st.sampled_from([1, 30, 1 << 18]), st.sampled_from([None, 1]), st.booleans(), st.booleans())
+def test_json_equals_a_slow_reader(data, run_bytes, indent, data_first, has_simdjson):
+    others = {'x"data': [[7], [8]], "features": ["]"]}
+    document = {"data": data, **others} if data_first else {**others, "data": data}
+    body, expected = Body(json.dumps(document, indent=indent).encode()), slow_json(data)
+    with mock.patch.multiple(json_format, RUN_BYTES=run_bytes, Parser=json_format.Parser if has_simdjson else None):
+        if expected is None:
+            with pytest.raises(InvalidTable):
+                json_format.parse(body, BUDGET)
+        else:
+            fields, table = json_format.parse(body, BUDGET)
+            assert (fields, cells_of(table)) == (others, expected)
+
+
+def test_numeric_json_makes_no_object_per_cell(rng):
+    pytest.importorskip("simdjson")
+    rows = rng.normal(size=(3000, 20))
+    with mock.patch.object(json_format.Typed, "piece", side_effect=AssertionError):
+        table = open_table(json.dumps({"data": rows.tolist(), "ddof": 0}).encode(), "application/json")
+    assert cells_of(table) == rows.tolist()
+
+
+plain_cells = st.sampled_from(["1", "-2.5", ".28", "1e3", "4."])
+odd_text = st.sampled_from(
+    [
+        "",
+        " 7",
+        "7 ",
+        '"8"',
+        "NA",
+        "nan",
+        "inf",
+        "x",
+        "x^",
+        "true",
+        '"a,b"',
+        '"a\nb"',
+        '5"',
+        "1_0",
+        "1,5",
+        "1.234",
+        ' "q"',
+    ]
+)
+csv_rows = st.lists(st.one_of(plain_cells, plain_cells, plain_cells, odd_text), min_size=3, max_size=3)
+odd_rows = st.lists(st.sampled_from(["", "1"]), max_size=4)
+
+
+@given(
+    st.lists(st.one_of(csv_rows, csv_rows, csv_rows, csv_rows, odd_rows), min_size=1, max_size=10),
+    st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([40, 1 << 20]),
+)
+def test_bulk_csv_equals_the_careful_reader(rows, marks, newline, bulk_bytes):
+    delimiter, decimal = marks
+    lines = [delimiter.join(row) for row in [["a", "b", "c"], *[["1", "2", "3"]] * 3, *rows]]
+    content = newline.join(lines).replace("2.5", f"2{decimal}5").encode()
+
+    def outcome():
+        try:
+            return cells_of(open_table(content, "text/csv", delimiter=delimiter, decimal=decimal, skip_footer=0))
+        except ServiceError as error:
+            return str(error)
+
+    careful = outcome()
+    with mock.patch.multiple(reader, CAREFUL_BYTES=16, BULK_BYTES=bulk_bytes):
+        assert outcome() == careful
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize("cv_folds", ["shuffled", "contiguous"])
+def test_a_column_is_judged_by_all_its_rows_not_by_the_first_piece(rng, missing, cv_folds):
+    rows = rng.normal(size=(300, 4)).astype(str)
+    rows[:100, 0] = ""  # empty at first, then a feature
+    rows[120:, 1] = "text"  # numbers at first, then mostly text
+    rows[5, 1] = ""
+    content = "\n".join(["late,note,x,y", *map(",".join, rows)]).encode()
+    options = AnalysisOptions(missing=missing, target="y", cv_folds=cv_folds)
+
+    def fitted():
+        return analyse(TableSource(open_table(content, "text/csv"), BUDGET), options, BUDGET, validate=True)
+
+    whole = fitted()
+    with mock.patch.multiple(reader, CAREFUL_BYTES=200, BULK_BYTES=2000):
+        pieced = fitted()
+    assert (pieced.n_features, pieced.n_samples) == (2, 200 if missing == "drop" else 300)
+    assert_close(pieced.eigenvalues, whole.eigenvalues)
+    assert_close(pieced.cv_rmse, whole.cv_rmse)
+
+
+TABLE = pa.table({"name": list("abcd"), "x": [1.0, 2, 4, 3], "v": [[1, 2], [3, 1], [0, 0], [5, 9]]})
+SAMPLES = [
+    (b'{"columns": ["a", "b"], "index": [1, 2, 3], "data": [[1, 2.5], [3, null], [4, 1e3]]}', "application/json"),
+    (b'Title\n\n"";"a";"b"\n"x";1,5;2\n"y";3;NA\n"z";4;7,25\n', "text/csv"),
+    (npy(np.eye(3)), NPY),
+    (arrow(TABLE), ARROW_STREAM),
+    (arrow(TABLE, pa.ipc.new_file, compression="zstd"), ARROW_FILE),
+    (parquet(TABLE), PARQUET),
+    (TABLE.to_pandas().set_index("name").to_parquet(), PARQUET),
+    (
+        b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n1,2\n3,5\r\n--b--\r\n',
+        "multipart/form-data; boundary=b",
+    ),
+]
+
+
+@st.composite
+def mangled(draw, content):
+    content = bytearray(content)
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.integers(0, len(content)))
+        patch = draw(st.binary(max_size=4) | st.sampled_from([b'"', b"\n", b",", b"\xff\xff\xff\x7f", b"[", b"\0"]))
+        content[start : start + draw(st.sampled_from([len(patch), len(patch), 0, 9]))] = patch
+    return bytes(content)
+
+
+@pytest.mark.parametrize(("content", "media_type"), SAMPLES, ids=range(len(SAMPLES)))
+@given(data=st.data())
+def test_a_mangled_table_is_fitted_or_refused(content, media_type, data):
+    content = data.draw(mangled(content))
+    with contextlib.suppress(ServiceError, PcaError), warnings.catch_warnings(action="ignore"):
+        source = TableSource(open_table(content, media_type), BUDGET)
+        model = analyse(source, AnalysisOptions(missing="mean"), BUDGET, validate=False)
+        assert np.isfinite(model.components).all()
+
+
+MODEL_FILE = (DATA / "format-1.npz").read_bytes()
+
+
+@given(mangled(MODEL_FILE))
+def test_a_mangled_model_file_is_whole_or_refused(content):
+    original = model_file.read(io.BytesIO(MODEL_FILE), BUDGET)
+    with contextlib.suppress(InvalidModelFile):
+        read = model_file.read(io.BytesIO(content), BUDGET, trusted=False)
+        assert (read.history, read.columns) == (original.history, original.columns)
+        assert_close(read.model.components, original.model.components, 0)
+        assert_close(read.model.cv_rmse, original.model.cv_rmse, 0)
