@@ -72,6 +72,7 @@ ORDINARY = {
     "id": with_column("ID", [1001, 1002, 1003, 1004, 1005]),
     "r's counter": with_column('""', ['"1"', '"2"', '"3"', '"4"', '"5"']),
     "r's write.table": "a,b,c\n" + with_column("", LABELS).partition("\n")[2],
+    "nameless labels last": "\n".join(f"{line},{label}" for line, label in zip(LINES, ["", *LABELS], strict=True)),
     "pandas twice": with_column("", range(5), with_column("Unnamed: 0", range(5)).split("\n")),
     "text": with_column("note", ['"x, y"', '"two\nlines"', "NA", '5" pipe', "2024_01"]),
     "dates": with_column("day", [f"0{day}.02.2024" for day in range(1, 6)]),

@@ -169,6 +169,8 @@ def _reads_as_names(first: list[str], numeric: list[int], below: list[list[str]]
 
 def _names(header: list[str], below: list[list[str]]) -> list[str]:
     names = [cell.strip() for cell in header[: _filled_width(header)]]
+    while len(names) < len(header) and below and all(_is_text("".join(row[len(names) :][:1])) for row in below):
+        names.append("")  # labels at the right, with no name above them
     # R's write.table leaves out the header's cell above the row names.
     if len(below) > 1 and all(_filled_width(row) == len(header) + 1 and _is_text(row[0]) for row in below):
         names.insert(0, "")

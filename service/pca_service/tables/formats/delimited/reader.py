@@ -76,6 +76,6 @@ class _Pass:
             "The file may be truncated. If the line is a note under the table, give skip_footer=1."
             if found < width
             else "Quote any cell that holds the separator, such as a number with a thousands separator or decimal "
-            "comma. If the first line is a title, give skip_rows."
+            "comma. The header needs a name for every column; if the first line is a title, give skip_rows."
         )
         return InvalidTable(f"Row {row} (line {line}) has {found} cells, but the table has {width}. {advice}", row=row)
