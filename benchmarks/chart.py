@@ -17,11 +17,11 @@ def draw_speedups(report: Report, path: Path) -> None:
     axes = figure.subplots()
     axes.barh(names, [goal.measured for goal in goals], color=[COLOURS[goal.met] for goal in goals])
     marks = axes.scatter([goal.at_least for goal in goals], names, marker="|", s=170, color="black")
-    for name, goal in zip(names, goals, strict=True):
-        axes.text(max(goal.measured, goal.at_least), name, f"  {number(goal.measured)}x", va="center")
+    values = axes.secondary_yaxis("right")
+    values.set_yticks(range(len(goals)), [f"{number(goal.measured)}x" for goal in goals])
     axes.set_title("pca-service against the fastest of FastAPI + scikit-learn, MLServer and BentoML", x=0.3)
     axes.set_xlabel("Times as fast (npy and Arrow: against the fastest peer's JSON)")
-    axes.margins(x=0.1, y=0.01)
+    axes.margins(x=0.03, y=0.01)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     handles = [Patch(color=COLOURS[True]), Patch(color=COLOURS[False]), marks]

@@ -67,9 +67,7 @@ class Process:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PCA_")}
         added = {name: str(value) for name, value in {"TMPDIR": self.folder, **variables}.items()}
         with self._log.open("w") as log:
-            self._root = psutil.Popen(
-                list(map(str, command)), cwd=ROOT, env=inherited | added, stdout=log, stderr=log
-            )
+            self._root = psutil.Popen(list(map(str, command)), cwd=ROOT, env=inherited | added, stdout=log, stderr=log)
         return self
 
     def kill(self) -> None:

@@ -102,8 +102,7 @@ def duration(seconds: float) -> str:
 def describe_machine() -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     blas = {
-        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture')} kernel, "
-        f"{pool['num_threads']} threads)"
+        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture')} kernel, {pool['num_threads']} threads)"
         for pool in threadpool_info()
         if pool["user_api"] == "blas"
     }

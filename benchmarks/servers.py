@@ -102,7 +102,7 @@ class Ours(Server):
         self.launch(OUR_BIN / "pca-service", "serve", *place, "--max-json-mb", 512, *quiet, *self.flags)
 
     def add_model(self, reference: Reference) -> None:
-        self.fit(reference.rows, "npy", model_id=reference.model_id).send()
+        self.fit(reference.rows, "Arrow", model_id=reference.model_id).send()  # with column names
 
     def fit(self, rows: np.ndarray, form: str, **options: object) -> Request:
         k = components_for(rows.shape[1])

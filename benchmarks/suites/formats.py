@@ -1,5 +1,6 @@
 """Every format, sent to us and to FastAPI + scikit-learn, which reads CSV and records with pandas. Binary
-formats are answered in kind, and text in JSON. Each shape has fresh servers."""
+formats are answered in kind, and text in JSON. Each shape has fresh servers, so a memory figure includes what
+that shape's earlier rows left behind."""
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from benchmarks.timing import latencies
 
 def run(report: Report) -> None:
     tall, medium, wide = report.scaled(200_000), report.scaled(50_000), report.scaled(20_000)
-    # Each shape's formats, leanest first so that none inherits another's heap, and their speed-up targets.
+    # Each shape's formats, leanest first so that each inherits little heap, and their speed-up targets.
     plan = {
         (tall, 100): {"npy": 1, "Arrow": 1, "Parquet": 1, "CSV": 3, "CSV with labels": 3, "JSON": 3},
         (medium, 100): {"JSON with one null": 2, "JSON records": 2},

@@ -109,9 +109,7 @@ def _dask_job(folder: Path) -> Result:
 
 
 def _dask_ml(solver: str, folder: Path) -> Result:
-    return _on_cluster(
-        environment("dask-ml"), partial(run_script, "dask-ml", "dask_ml_fit", folder, K, solver)
-    )
+    return _on_cluster(environment("dask-ml"), partial(run_script, "dask-ml", "dask_ml_fit", folder, K, solver))
 
 
 def _incremental(folder: Path) -> Result:

@@ -33,7 +33,8 @@ def _kill_repeatedly(kills: int) -> Row:
             with suppress(ConnectionError):
                 for serial in count():
                     model_id = f"{writer}-{kill}-{serial}"
-                    server.add_model(references[writer]._replace(model_id=model_id))
+                    # npy needs no import in a new server, so the kill finds it writing.
+                    server.fit(references[writer].rows, "npy", model_id=model_id).send()
                     stored.add(model_id)
             return stored
 

@@ -54,9 +54,7 @@ def _waits(report: Report, megabytes: int) -> Row:
             fits.append(fitting.result())
     names, shares = ["one-row transform", "/health"], (np.array(waits).T / fits).max(axis=1)
     longest = [f"{name}: {duration(wait)}" for name, wait in zip(names, np.max(waits, axis=0), strict=True)]
-    goals = [
-        Goal(share, f" of the fit, {name}", at_most=0.1) for name, share in zip(names, shares, strict=True)
-    ]
+    goals = [Goal(share, f" of the fit, {name}", at_most=0.1) for name, share in zip(names, shares, strict=True)]
     return Row({"Fit": Timing.of(fits), "Beside": "<br>".join(longest)}, goals)
 
 
