@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
+from threading import Event
 
 from benchmarks.client import Request
 from benchmarks.report import Failure, Goal, Report, Row
@@ -23,19 +24,20 @@ def run(report: Report) -> None:
 
 def _kill_repeatedly(kills: int) -> Row:
     references = [Reference.of(sample_rows(1_000, 100, seed)) for seed in range(WRITERS)]
-    delays, kept = random.Random(0), set()
+    delays, kept, writing = random.Random(0), set(), Event()
     acknowledged = lost = broken = unacknowledged = 0
 
-    with Ours() as server, ThreadPoolExecutor(WRITERS) as pool:
+    # The server ends first, which is what stops the writers after an interrupt.
+    with ThreadPoolExecutor(WRITERS) as pool, Ours() as server:
 
         def write_until_killed(kill: int, writer: int) -> set[str]:
             stored = set()
             with suppress(ConnectionError):
                 for serial in count():
                     model_id = f"{writer}-{kill}-{serial}"
-                    # npy needs no import in a new server, so the kill finds it writing.
                     server.fit(references[writer].rows, "npy", model_id=model_id).send()
                     stored.add(model_id)
+                    writing.set()
             return stored
 
         def is_whole(model_id: str) -> bool:
@@ -51,8 +53,10 @@ def _kill_repeatedly(kills: int) -> Row:
         kept.add("0-first")
         fixtures, litter = other_files(), []
         for kill in range(kills):
+            writing.clear()
             writers = [pool.submit(write_until_killed, kill, writer) for writer in range(WRITERS)]
-            time.sleep(delays.uniform(0.05, 0.3))
+            writing.wait(timeout=30)  # so that the kill lands on writes, however slow the machine
+            time.sleep(delays.uniform(0, 0.2))
             server.kill()
             stored = set().union(*(writer.result() for writer in writers))
             listed = server.start().model_ids()
