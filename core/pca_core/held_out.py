@@ -1,7 +1,7 @@
 """T² and Q of rows that a model was not fitted to, drawn from its eigenvalues alone.
 
-In the basis of the components the cross-products are a diagonal matrix A, and for Gaussian data a training row
-is x = sqrt(A) u, with u uniform on a sphere. Without that row they would be A - x xᵀ. So leave-one-out
+In the basis of the components the cross-products are a diagonal matrix A, and for Gaussian data a training
+row is x = sqrt(A) u, with u uniform on a sphere. Without that row they would be A - x xᵀ. So leave-one-out
 cross-validation needs no rows, and with the resolvent of that matrix it needs no refits either.
 """
 
@@ -13,7 +13,7 @@ _BATCHES, _BATCH = 40, 500
 
 
 def draw_held_out(eigenvalues: Array, degrees: int, k: int) -> tuple[Array, Array]:
-    """Seeded draws of T² and Q for k < rank, given the eigenvalues of a covariance with `degrees` of freedom."""
+    """Seeded draws of T² and Q for k < rank, from a covariance's eigenvalues and `degrees` of freedom."""
     random = np.random.default_rng(0)
     spare = degrees - len(eigenvalues)
     batches = []

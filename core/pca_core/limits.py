@@ -1,4 +1,4 @@
-"""How large T² and Q may be in a healthy row. SciPy is slow to load, so each function imports its own part."""
+"""How large T² and Q may be in a healthy row. SciPy is slow to load, so it is imported on use."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -63,18 +63,20 @@ def _calibrated(model: Model, k: int, false_alarms: float) -> tuple[float, float
     spans_the_data = model.rank < degrees or model.rank == np.count_nonzero(model.deviations)
     if k == model.rank and (spans_the_data or n == 2):  # Hotelling's law is then exact, and Q is rounding
         return _hotelling(n, k, false_alarms) * model.divisor / degrees, 0
-    tail = false_alarms / (1 + np.sqrt(1 - false_alarms))  # T² and Q are nearly independent (Šidák)
+    tail = false_alarms / (1 + (1 - false_alarms) ** 0.5)  # T² and Q are nearly independent (Šidák)
     k = min(k, model.rank - 1)  # a wide model loses a component with the row left out
     t2, q = draw_held_out(model.spectrum.ratios, degrees, k)
     # A new row had no part in the mean, nor in the scale. The scale matters for what other features leave
     # unexplained.
     power = {"standard": 1, "range": 1, "pareto": 0.5, "none": 0}[model.settings.scaling]
     growth = (n + 1) / n * (1 + 2 * power * min(q.mean(), 1) / max(degrees - 2, 1))
-    unit = model.spectrum.total * model.divisor / degrees
-    return (
-        float(_upper_limit(t2, tail) * growth * model.divisor / degrees),
-        float(_upper_limit(q, tail) * growth * _student_factor(q, degrees, tail) * unit),
-    )
+    t2, q = t2 * growth, q * growth
+    # Among close eigenvalues, chance gaps make the draws of T² too small. So its limit is never below that of
+    # components known in advance, and Q gets half of the false alarms that this seems to save.
+    t2_limit = max(_upper_limit(t2, tail), (n + 1) / n * k * _f_limit(k, degrees, tail))
+    tail += max(tail - float(np.mean(t2 > t2_limit)), 0) * (1 - tail) / 2
+    q_limit = _upper_limit(q, tail) * _student_factor(q, degrees, min(tail, 0.5)) * model.spectrum.total
+    return t2_limit * model.divisor / degrees, q_limit * model.divisor / degrees
 
 
 def _upper_limit(draws: Array, tail: float) -> float:
@@ -92,9 +94,7 @@ def _student_factor(q: Array, degrees: int, tail: float) -> float:
     from scipy.special import betainccinv
 
     # The number of equal directions that would make Q vary as much as it does.
-    directions = max(
-        2 / degrees * ((degrees - 1) * q.mean() ** 2 / max(q.var(), EPSILON * q.mean() ** 2) - 1), 1
-    )
+    directions = max(2 / degrees * ((degrees - 1) * q.mean() ** 2 / max(q.var(), EPSILON * q.mean() ** 2) - 1), 1)
     drawn = degrees * betainccinv(directions / 2, directions * (degrees - 1) / 2, tail)
     return _f_limit(directions, directions * degrees, tail) / float(drawn)
 
@@ -110,4 +110,5 @@ def _rounding_limit(model: Model) -> float:
     outside = np.maximum(1 - np.einsum("ij,ij->j", model.components, model.components), 0) + 4 * EPSILON
     faint = max(model.n_features, 64) * EPSILON * model.spectrum.ratios[0] * model.n_features
     noise = (faint * model.deviations**2 + rounding_error(model.mean) ** 2) / model.scale**2
-    return max(10 * float(outside @ noise), 1e-300)
+    margin = 2 + 20 / max(model.n_features - model.rank, 1)  # a sum over few directions strays further
+    return max(margin * float(outside @ noise), 1e-300)

@@ -70,4 +70,5 @@ def _rotation(loadings: Array) -> Array:
 
 def _nearest_rotation(matrix: Array) -> Array:
     left, _, right = np.linalg.svd(matrix)
-    return left @ right
+    rotation: Array = left @ right
+    return rotation

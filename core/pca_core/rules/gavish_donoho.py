@@ -7,6 +7,7 @@ from pca_core.spectrum import Spectrum
 
 
 def gavish_donoho(spectrum: Spectrum) -> int:
+    """Keeps too many when the scaled features differ in their noise."""
     rows, variances = rows_and_variances(spectrum, "gavish_donoho")
     short, long = sorted((rows - 1, len(variances)))  # centring uses up one row
     aspect = short / long

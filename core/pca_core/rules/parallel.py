@@ -31,7 +31,7 @@ def thresholds(rows: int, variances: Array) -> Array:
     from scipy.special import stdtrit
 
     margin = stdtrit(draws - 1, _LEVEL) * np.sqrt(1 + 1 / draws)
-    return np.asarray(spectra.mean(axis=0) + margin * spectra.std(axis=0, ddof=1))
+    return np.asarray(spectra.mean(axis=0) + margin * spectra.std(axis=0, ddof=1), np.float64)
 
 
 def _noise_spectrum(rows: int, variances: Array, random: np.random.Generator) -> Array:
@@ -42,4 +42,4 @@ def _noise_spectrum(rows: int, variances: Array, random: np.random.Generator) ->
     np.fill_diagonal(root, np.sqrt(random.chisquare(rows - 1 - np.arange(size))))
     # Shuffling each real column would keep its variance too, and only the correlations are on trial.
     root *= np.sqrt(variances / np.einsum("ij,ij->j", root, root))
-    return np.linalg.eigvalsh(root @ root.T)[::-1]
+    return np.asarray(np.linalg.eigvalsh(root @ root.T)[::-1], np.float64)
