@@ -21,9 +21,7 @@ def as_matrix(rows: ArrayLike, width: int | None = None) -> Array:
     except ValueError:
         raise InvalidData("The rows differ in length. Give a rectangular matrix.") from None
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiub" or not matrix.shape[1]:
-        raise InvalidData(
-            f"Expected a 2-D matrix of real numbers, got {matrix.dtype} of shape {matrix.shape}."
-        )
+        raise InvalidData(f"Expected a 2-D matrix of real numbers, got {matrix.dtype} of shape {matrix.shape}.")
     if width is not None and matrix.shape[1] != width:
         raise InvalidData(f"Expected {width} columns, got {matrix.shape[1]}.")
     return matrix.astype(np.float64, copy=False)

@@ -37,9 +37,7 @@ def decompose(moments: Moments, weights: Array) -> tuple[Array, Array]:
     # Rank is judged on the correlation matrix, where units play no part.
     if not standardised:
         values, vectors = _eigenpairs(moments, norms, np.ones_like(weights))
-    real = values > max(len(values), 64) * EPSILON * values[0] + np.einsum(
-        "ij,ij,j->i", vectors, vectors, noise
-    )
+    real = values > max(len(values), 64) * EPSILON * values[0] + np.einsum("ij,ij,j->i", vectors, vectors, noise)
     values, vectors = values[real], vectors[real]
     if real.any() and (not standardised or (moments.is_wide and values[-1] < _WELL_CONDITIONED * values[0])):
         values, vectors = _squared_svd(np.sqrt(values)[:, None] * vectors * weights, np.argsort(-weights))

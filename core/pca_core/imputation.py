@@ -41,7 +41,5 @@ class Estimator:
                 estimates = np.linalg.solve(np.eye(len(columns)) - part.T @ part, part.T @ known)
             else:
                 estimates = part.T @ np.linalg.solve(np.eye(len(part)) - part @ part.T, known)
-            filled[np.array(group)[:, None], columns] = (
-                estimates.T * self._deviations[columns] + self._mean[columns]
-            )
+            filled[np.array(group)[:, None], columns] = estimates.T * self._deviations[columns] + self._mean[columns]
         return require_finite(filled)

@@ -155,8 +155,7 @@ class Model:
     @cached_property
     def spectrum(self) -> Spectrum:
         variances = (self.deviations / self.scale)[self.deviations > 0] ** 2
-        standardised = self.settings.scaling == "standard"
-        return Spectrum(self.eigenvalues, self.n_samples, variances, standardised, self.cv_rmse)
+        return Spectrum(self.eigenvalues, self.n_samples, variances, self.cv_rmse)
 
     @cached_property
     def nbytes(self) -> int:

@@ -77,9 +77,7 @@ class Moments:
         if self.is_wide and self.count > len(columns):
             spread = spread.T @ spread
         bounds = None if self.bounds is None else self.bounds[:, columns]
-        return replace(
-            self, shift=self.shift[columns], offset=self.offset[columns], spread=spread, bounds=bounds
-        )
+        return replace(self, shift=self.shift[columns], offset=self.offset[columns], spread=spread, bounds=bounds)
 
     def products(self, weights: Array | None = None) -> Array:
         """The (p, p) centred cross-products, or their product with `weights` without forming them."""

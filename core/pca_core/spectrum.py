@@ -22,7 +22,6 @@ class Spectrum:
     n_samples: int | None = None
     variances: Array | None = None
     """Of the non-constant features, after scaling."""
-    standardised: bool = False
     cv_rmse: Array | None = None
     """Cross-validated error of regression on 1, 2, ... components."""
 
@@ -31,14 +30,10 @@ class Spectrum:
         """From bare eigenvalues, in any order."""
         values = np.asarray(eigenvalues, dtype=np.float64)
         if values.ndim != 1 or not values.size or not all_below(values) or values.max() <= 0:
-            raise InvalidData(
-                "eigenvalues must be a list of numbers under 1e150, at least one of them positive."
-            )
+            raise InvalidData("eigenvalues must be a list of numbers under 1e150, at least one of them positive.")
         # Other tools report a zero eigenvalue as something like -1e-16.
         if values.min() < -ROUNDING * values.max():
-            raise InvalidData(
-                f"eigenvalues are variances and cannot be negative, but one is {values.min():g}."
-            )
+            raise InvalidData(f"eigenvalues are variances and cannot be negative, but one is {values.min():g}.")
         return cls(np.maximum(np.sort(values)[::-1], 0))
 
     @cached_property

@@ -15,9 +15,7 @@ def verify(model: Model, width: int, rank: int) -> None:
     moments, count = model.moments, model.n_samples
     columns = moments.shift.size
     _require(columns in (width, width + 1) and 1 <= rank <= min(width, count - 1), "its sizes disagree")
-    _require(
-        (moments.bounds is not None) == model.settings.needs_bounds, "its ranges do not suit its scaling"
-    )
+    _require((moments.bounds is not None) == model.settings.needs_bounds, "its ranges do not suit its scaling")
     curve = 0 if model.cv_rmse is None else max(1, min(model.cv_rmse.size, rank))
     for name, array, shape in [
         ("shift", moments.shift, (columns,)),
@@ -43,14 +41,10 @@ def verify(model: Model, width: int, rank: int) -> None:
     # A wrong matrix fails on almost any vector, so one probe stands in for a refit.
     probe = np.cos(np.arange(rank))
     direction = probe @ model.components
-    _require(
-        np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal"
-    )
+    _require(np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal")
     image = moments.products(np.pad(direction / model.scale, (0, columns - width)))[:width] / model.scale
     error = model.components @ image / model.divisor - model.eigenvalues * probe
-    _require(
-        np.abs(error).max() < _TOLERANCE * model.eigenvalues[0], "components do not match its cross-products"
-    )
+    _require(np.abs(error).max() < _TOLERANCE * model.eigenvalues[0], "components do not match its cross-products")
 
 
 def _require(holds: bool | np.bool, fault: str) -> None:

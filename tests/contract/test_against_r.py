@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+
 from tests import reference
 from tests.reference import DATA, assert_close, signs
 from tests.server import ok

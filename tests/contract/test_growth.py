@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+
+import pca_core
 from tests.files import ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
 from tests.reference import assert_close
 from tests.server import ok, refused
-
-import pca_core
 
 
 def named(frame):

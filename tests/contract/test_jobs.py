@@ -8,10 +8,10 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from tests.reference import assert_close
-from tests.server import BIN, environment, eventually, free_port, ok, refused, serving
 
 import pca_core
+from tests.reference import assert_close
+from tests.server import BIN, environment, eventually, free_port, ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1) + 1e6, columns=list("abcy"))
 COPIES = 1500

@@ -19,6 +19,7 @@ import pytest
 import schemathesis
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+
 from tests.server import BIN, environment, eventually, ok, serving
 
 ROOT = Path(__file__).parents[2]

@@ -4,6 +4,7 @@ import uuid
 
 import numpy as np
 import pytest
+
 from tests.reference import DATA, assert_close
 from tests.server import ok, refused, serving
 

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
 from tests.files import ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
 from tests.server import BIN, Client, environment, eventually, ok, refused, serving
 

@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import pca_core
 from tests.files import ARROW_FILE, ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
 from tests.reference import assert_close
 from tests.server import ok, refused
-
-import pca_core
 
 NAMES = ["a", "b", "c"]
 ROWS = np.array([[1.5, 2.25, -3], [0.28, 1200, 4], [7, 5.5, 6.125], [2, -8, 1], [9.75, 3, 0]])
@@ -107,8 +107,8 @@ def test_an_ordinary_file_gives_the_clean_result(client, model, form):
         ("a,b\n12%,3\n15%,4\n", 422, "'12%'", None),
         (CLEAN.replace(",", " "), 422, "delimiter", {"delimiter": " "}),
         (("é" + CLEAN).encode("cp1252"), 400, "charset", None),
-        (CLEAN.encode("utf-16"), 400, "charset", None),
-        (CLEAN.encode("utf-16-le"), 400, "charset", None),
+        (CLEAN.encode("utf-16"), 422, "charset", None),
+        (CLEAN.encode("utf-16-le"), 422, "charset", None),
         (CLEAN + '1,2,"3', 400, "line 7", None),
         (CLEAN + "1,2", 422, "truncated", None),
         (CLEAN.replace("a,b", "a,a"), 422, "Duplicate", None),
@@ -265,7 +265,7 @@ def test_new_rows_are_matched_by_name(client, model):
 
 def test_unnamed_columns_are_matched_by_position(client):
     summary = client.fit(ROWS, exclude=["x1"], return_scores=True)
-    for rows in (ROWS, ROWS[:, 1:], FRAME[["b", "c"]].to_csv()):
+    for rows in (ROWS, ROWS[:, 1:], FRAME[["b", "c"]].to_csv(), FRAME[["b", "c"]].assign(name=LABELS).to_csv()):
         assert_close(client.call("/transform", rows, model_id=summary["model_id"])["scores"], summary["scores"])
 
 

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy.linalg.lapack import dgejsv
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
-from tests import reference
-from tests.reference import assert_close, signs
 
 from pca_core import InvalidData, InvalidOption, Model, Moments, Settings, Spectrum, fit
 from pca_core.imputation import Estimator
 from pca_core.regression import contiguous_folds, cross_validate, regress, shuffled_folds
 from pca_core.verification import verify
+from tests import reference
+from tests.reference import assert_close, signs
 
 SCALINGS = ["standard", "none", "range", "pareto"]
 

@@ -3,11 +3,11 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
-from tests.reference import NAMES, assert_close, load, signs
 
 from pca_core import InvalidOption, fit
 from pca_core.loadings import describe, varimax
 from pca_core.units import dominant_feature
+from tests.reference import NAMES, assert_close, load, signs
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from benchmarks.calibration import SPECTRA, gaussian_rows
-from tests.reference import NAMES, assert_close, load
 
+from benchmarks.calibration import SPECTRA, gaussian_rows
 from pca_core import InvalidData, InvalidOption, fit
 from pca_core.held_out import leave_out
 from pca_core.limits import Limits, control_limits
 from pca_core.outliers import MOST_CAUSES, find_outliers
+from tests.reference import NAMES, assert_close, load
 
 KINDS = ["calibrated", "textbook"]
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
-from tests.reference import NAMES, assert_close, load
 
 from pca_core import InvalidOption, Spectrum, fit
 from pca_core.rules import METHODS, NotApplicable, choose_k, quick_answers
 from pca_core.rules.parallel import thresholds
+from tests.reference import NAMES, assert_close, load
 
 
 def planted(n, p, rank, noise=1.0, seed=0):

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
-from tests import reference
 
 from pca_core import Spectrum, fit
 from pca_core.limits import control_limits
@@ -20,6 +19,7 @@ from pca_service.pictures.colouring import colour_rows
 from pca_service.pictures.report import ReportRows, render_report
 from pca_service.pictures.scree import scree_image
 from pca_service.pictures.text import percent
+from tests import reference
 
 HOSTILE = ["<script>alert(1)</script>", r"$\bad{$", "_hidden", "温度", '"><img src=x>', "{{ 7 * 7 }}"]
 
@@ -140,8 +140,7 @@ def test_a_share_is_never_rounded_to_all_or_nothing(share, text):
 def test_report_says_what_is_kept_and_lost(iris):
     _, model, page = iris
     assert page.text("summary") == (
-        "2 components keep 95.8% of the variance in 4 features. "
-        "Leaving out the other 2 components loses 4.2%."
+        "2 components keep 95.8% of the variance in 4 features. Leaving out the other 2 components loses 4.2%."
     )
     assert "Mind the units." in words(page.root)
     assert "k = 2 keeps 95.8%" in captions(page.image("rules"))

@@ -11,8 +11,6 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.files import ARROW_FILE, ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
-from tests.reference import DATA, assert_close
 
 from pca_core import PcaError
 from pca_service.budget import Budget
@@ -26,6 +24,8 @@ from pca_service.tables.formats import json as json_format
 from pca_service.tables.formats.delimited import reader
 from pca_service.tables.table import Kind
 from pca_service.tables.upload import unwrap
+from tests.files import ARROW_FILE, ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
+from tests.reference import DATA, assert_close
 
 BUDGET = Budget(Limits(max_decompressed_mb=10))
 

@@ -6,8 +6,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from tests import reference
-from tests.reference import DATA, assert_close
 
 import pca_core
 from pca_core.regression import regress
@@ -17,6 +15,8 @@ from pca_service.registry import model_file
 from pca_service.registry.cache import Cache
 from pca_service.registry.files import FileStore
 from pca_service.settings import Limits
+from tests import reference
+from tests.reference import DATA, assert_close
 
 BUDGET = Budget(Limits())
 

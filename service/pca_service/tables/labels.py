@@ -22,13 +22,12 @@ def label_columns(table: Table, index_column: str | None) -> list[int]:
     return [*chosen, *table.index_columns, *counters, *ids]
 
 
+def text_columns(piece: Piece) -> list[int]:
+    return [j for j, (_, kinds) in sorted(piece.columns.items()) if 2 * np.sum(kinds == Kind.TEXT) > len(kinds)]
+
+
 def text_label_columns(piece: Piece) -> list[int]:
-    """The columns of this piece that are text with no value repeated."""
-    return [
-        position
-        for position, (cells, kinds) in sorted(piece.columns.items())
-        if 2 * np.count_nonzero(kinds == Kind.TEXT) > len(cells) and _distinct(cells)
-    ]
+    return [position for position in text_columns(piece) if _distinct(piece.cells(position))]
 
 
 class Labels:

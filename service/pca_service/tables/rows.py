@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pca_core.arrays import Array
 from pca_service.errors import InvalidTable
 from pca_service.registry.stored import Columns
-from pca_service.tables.labels import Labels
+from pca_service.tables.labels import Labels, text_columns
 from pca_service.tables.names import Names
 from pca_service.tables.selection import Selection
 from pca_service.tables.table import Table, in_batches
@@ -69,9 +69,12 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
         if not labels or set(labels).isdisjoint(positions):
             return positions
     others = [j for j in range(table.width) if j not in labels] if labels else range(table.width)
+    if len(others) > len(wanted) and not table.numbers_only:
+        text = text_columns(next(table.pieces(frozenset())))
+        others = [j for j in others if j not in text]
     if len(others) != len(wanted):
         raise InvalidTable(
-            f"The rows have {len(others)} columns, but the model needs {len(wanted)}. Unless both the rows and the "
+            f"The rows have {len(others)} columns, labels aside, but the model needs {len(wanted)}. Unless both the rows and the "
             "model have column names, columns are matched by position."
         )
     return others

@@ -65,8 +65,11 @@ def _head(body: Body, start: int, end: int) -> bytes:
         head += data[: stop - begin]
         if len(head) > lines.LONGEST_LINE or len(head.split(b"\n", 4)) > 4:
             break
-    if b"\0" in head:
-        raise lines.not_utf8(1)
+    if (nul := head.find(b"\0")) >= 0:
+        raise InvalidTable(
+            f"Line {lines.line_at(body, start + nul)} holds a NUL byte, so this is not UTF-8 text. "
+            "If it is UTF-16, send Content-Type: text/csv; charset=utf-16."
+        )
     return head
 
 

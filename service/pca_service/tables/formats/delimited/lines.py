@@ -45,7 +45,10 @@ def rows(body: Body, start: int, data: bytes, delimiter: str) -> Iterator[tuple[
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        raise not_utf8(line_at(body, start + error.start)) from None
+        raise UnreadableBody(
+            f"Line {line_at(body, start + error.start)} is not UTF-8. Save the file as UTF-8, or name its encoding, "
+            "as in Content-Type: text/csv; charset=windows-1252."
+        ) from None
     reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=True, strict=True)
     before = 0
     try:
@@ -76,10 +79,3 @@ def after_lines(body: Body, start: int, count: int) -> int:
         if not count:
             return stop - len(parts[-1])
     return body.size if count else start
-
-
-def not_utf8(line: int) -> UnreadableBody:
-    return UnreadableBody(
-        f"Line {line} is not UTF-8. Save the file as UTF-8, or name its encoding, "
-        "as in Content-Type: text/csv; charset=windows-1252 (or utf-16)."
-    )
