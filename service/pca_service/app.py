@@ -34,7 +34,7 @@ def open_store(settings: Settings) -> Store:
     return FileStore(folder) if folder else MemoryStore(settings.max_memory_registry_mb)
 
 
-def create_app(settings: Settings, store: Store) -> FastAPI:
+def create_app(settings: Settings, store: Store) -> Gateway:
     registry = Registry(store, settings.cache_mb * MEGABYTE)
     services = Services(registry, JobRunner(settings, registry, Ledger(store)), Metrics())
 
@@ -50,7 +50,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True, "defaultModelsExpandDepth": 0},
         redirect_slashes=False,
         lifespan=lifespan,
-        exception_handlers={HTTPException: _translate},
+        exception_handlers={HTTPException: _translate, Exception: _pass_on},
     )
     app.openapi = cache(lambda: openapi.document(ROUTES))  # type: ignore[method-assign]
     app.add_route("/", lambda request: RedirectResponse("docs"))
@@ -61,8 +61,7 @@ def create_app(settings: Settings, store: Store) -> FastAPI:
     }
     app.router.routes += [Route(path, endpoint) for path, endpoint in endpoints.items()]
     direct = {path: endpoint for path, endpoint in endpoints.items() if "{" not in path}
-    app.add_middleware(Gateway, settings, services.metrics, direct)
-    return app
+    return Gateway(app, settings, services.metrics, direct)
 
 
 async def _translate(request: Request, error: HTTPException) -> Response:
@@ -70,3 +69,8 @@ async def _translate(request: Request, error: HTTPException) -> Response:
     if error.status_code == 405:
         raise MethodNotAllowed(f"This path takes GET, not {request.method}.")
     raise NotFound(f"There is nothing at {quote(request.scope['path'])}. /docs lists the operations.")
+
+
+async def _pass_on(request: Request, error: Exception) -> Response:
+    """The gateway answers every error. Left alone, the framework would send its own 500 first."""
+    raise error

@@ -1,6 +1,5 @@
 """Asking before allocating: is this work within the limits, and is it running in the right place?"""
 
-from dataclasses import dataclass
 from math import inf
 
 from pca_service.errors import LimitExceeded
@@ -17,10 +16,10 @@ class NeedsMoreTime(Exception):
     """Start this work again where it may take longer."""
 
 
-@dataclass(frozen=True, slots=True)
 class Budget:
-    limits: Limits
-    nanoseconds: float = inf
+    def __init__(self, limits: Limits, nanoseconds: float = inf) -> None:
+        self.limits, self.nanoseconds = limits, nanoseconds
+        self._most = {name: value * MEGABYTE if name.endswith("_mb") else value for name, value in limits}
 
     def expect(self, nanoseconds: float) -> None:
         """Announce a costly step. Call this only before anything has been changed."""
@@ -28,12 +27,13 @@ class Budget:
             raise NeedsMoreTime
 
     def check(self, setting: str, amount: float, what: str, advice: str = "") -> None:
-        limit = getattr(self.limits, setting)
-        in_bytes = setting.endswith("_mb")
-        if amount > (limit * MEGABYTE if in_bytes else limit):
-            sizes = (f"{amount / MEGABYTE:,.1f} MB", f"{limit:,g} MB") if in_bytes else (f"{amount:,}", f"{limit:,}")
+        if amount > self._most[setting]:
+            found, most = (
+                f"{size / MEGABYTE:,.1f} MB" if setting.endswith("_mb") else f"{size:,}"
+                for size in (amount, self._most[setting])
+            )
             raise LimitExceeded(
-                f"{what} reaches {sizes[0]}, and the limit is {sizes[1]} ({variable_name(setting)}). {advice}".strip()
+                f"{what} reaches {found}, and the limit is {most} ({variable_name(setting)}). {advice}".strip()
             )
 
     def check_width(self, columns: int) -> None:

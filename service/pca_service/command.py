@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from pca_service.settings import Settings, variable_name
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
+    from starlette.types import ASGIApp
 
 _THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
@@ -48,7 +48,7 @@ def main() -> None:
     _serve(settings)
 
 
-def start_worker() -> "FastAPI":
+def start_worker() -> "ASGIApp":
     from pca_service.app import create_app, open_store
 
     settings = _read_settings()

@@ -1,6 +1,6 @@
 """Running rows through a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -96,7 +96,7 @@ def outliers(call: Call, options: OutlierOptions) -> Reply:
 def _per_row(
     call: Call,
     rows: Rows,
-    names: list[str],
+    names: Sequence[str],
     values: Array,
     content: dict[str, object],
     booleans: tuple[str, ...] = (),

@@ -4,19 +4,18 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pca_core import Spectrum
+from pca_core import Model, Spectrum
 from pca_core.arrays import Array
 from pca_core.imputation import Estimator
 from pca_core.limits import Limits, control_limits
 from pca_core.spectrum import DEFAULT_VARIANCE
-from pca_service.budget import BLOCKING
+from pca_service.budget import BLOCKING, Budget
 from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import KOptions, OutlierOptions, RowOptions
 from pca_service.tables.labels import Labels
 from pca_service.tables.names import Names
-from pca_service.tables.rows import Rows, feature_positions
+from pca_service.tables.rows import Repair, Rows, feature_positions
 from pca_service.tables.selection import Selection
 from pca_service.tables.table import Table
 from pca_service.web.encoding import json_reply
@@ -90,16 +89,7 @@ def new_rows(
     labels = Labels(table, options.index_column or _remembered_index(table, stored))
     positions = feature_positions(table, stored.columns, labels.columns, with_target=False)
     selection = Selection(table, positions, 0 if missing == "error" else len(positions), _MISSING_ADVICE)
-    estimator: Estimator | None = None
-
-    def repair(matrix: Array, absent: NDArray[np.bool]) -> Array:
-        nonlocal estimator
-        if missing == "mean":
-            return np.where(absent, model.mean, matrix)
-        call.budget.expect(BLOCKING + model.components.size * (model.rank / 8 + len(matrix)))
-        estimator = estimator or Estimator(model)
-        return estimator.fill(matrix)
-
+    repair = None if missing == "error" else _repair(model, missing, call.budget)
     position = None if extra is None else Names(table.all_names()).require([extra], "color_by names")[0]
     return Rows(table, selection, labels, repair, position)
 
@@ -131,6 +121,20 @@ def outlier_limits(call: Call, stored: StoredModel, k: int, options: OutlierOpti
             stored.known_limits.clear()
         limits = stored.known_limits[key] = control_limits(stored.model, *key)
     return limits
+
+
+def _repair(model: Model, missing: str, budget: Budget) -> Repair:
+    if missing == "mean":
+        return lambda matrix, absent: np.where(absent, model.mean, matrix)
+    estimator: Estimator | None = None  # costly, and most requests turn out to have no gaps
+
+    def estimate(matrix: Array, absent: object) -> Array:
+        nonlocal estimator
+        budget.expect(BLOCKING + model.components.size * (model.rank / 8 + len(matrix)))
+        estimator = estimator or Estimator(model)
+        return estimator.fill(matrix)
+
+    return estimate
 
 
 def _remembered_index(table: Table, stored: StoredModel) -> str | None:

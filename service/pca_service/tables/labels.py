@@ -34,20 +34,23 @@ class Labels:
     def __init__(self, table: Table, index_column: str | None) -> None:
         self.columns = label_columns(table, index_column)
         self._index = table.index if index_column is None else None
-        self._found: dict[int, list[object]] | None = None
+        self._found: dict[int, list[object]] = {}
+        self._is_first = True
 
     def add(self, piece: Piece) -> None:
-        if self._found is None:
-            candidates = [] if self._index is not None else self.columns[:1] or text_label_columns(piece)
-            self._found = {position: [] for position in candidates}
+        if self._is_first and self._index is None and (self.columns or piece.columns):
+            self._found = {position: [] for position in self.columns[:1] or text_label_columns(piece)}
+        self._is_first = False
         for position, cells in self._found.items():
             cells += piece.cells(position)
 
     def all(self) -> list[object] | None:
         if self._index is not None:
             return _as_scalars(self._index)
-        found = (self._found or {}).values()
-        return next((_as_scalars(cells) for cells in found if self.columns or _distinct(cells)), None)
+        for cells in self._found.values():
+            if self.columns or _distinct(cells):
+                return _as_scalars(cells)
+        return None
 
 
 def _distinct(cells: Sequence[object]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,8 +75,8 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
         others = [j for j in others if j not in text]
     if len(others) != len(wanted):
         raise InvalidTable(
-            f"The rows have {len(others)} columns, labels aside, but the model needs {len(wanted)}. Unless both the rows and the "
-            "model have column names, columns are matched by position."
+            f"The rows have {len(others)} columns, labels aside, but the model needs {len(wanted)}. "
+            "Unless both the rows and the model have column names, columns are matched by position."
         )
     return others
 
@@ -89,5 +90,6 @@ def score_positions(table: Table, labels: Sequence[int]) -> Sequence[int]:
     raise InvalidTable("The table has row labels but no scores.")
 
 
-def score_names(count: int) -> list[str]:
-    return [f"PC{number}" for number in range(1, count + 1)]
+@lru_cache(maxsize=64)
+def score_names(count: int) -> tuple[str, ...]:
+    return tuple(f"PC{number}" for number in range(1, count + 1))

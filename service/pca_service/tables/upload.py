@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,9 +29,9 @@ _GZIP = b"\x1f\x8b"
 class Upload:
     fields: dict[str, Any] = field(default_factory=dict)
     """Options from a JSON object."""
-    parts: list[tuple[str, str]] = field(default_factory=list)
-    """Options from a form, as text."""
     content: Table | tuple[Format, Body] | None = None
+    parts: Sequence[tuple[str, str]] = ()
+    """Options from a form, as text."""
 
     def table(self, options: TableOptions, budget: Budget) -> Table:
         if self.content is None:
@@ -44,7 +45,9 @@ class Upload:
 def unwrap(body: Body, content_type: str, budget: Budget) -> Upload:
     if not body.size:
         return Upload()
-    raw_type, parameters = (b"application/json", {}) if content_type == JSON else parse_options_header(content_type)
+    if body.read(0, 1) == b"{" and content_type in (JSON, *_UNSPECIFIC):  # the commonest case needs no more thought
+        return Upload(*json.parse(body, budget))
+    raw_type, parameters = parse_options_header(content_type)
     media_type = raw_type.decode("latin-1").lower()
     if media_type != MULTIPART:
         return _identify(body, media_type, parameters.get(b"charset"), budget)
@@ -83,8 +86,7 @@ def _identify(body: Body, media_type: str, charset: bytes | None, budget: Budget
     if media_type in _UNSPECIFIC and start.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"[")):
         media_type = JSON
     if media_type == JSON or media_type.endswith("+json"):
-        fields, table = json.parse(body, budget)
-        return Upload(fields, content=table)
+        return Upload(*json.parse(body, budget))
     format = BY_MEDIA_TYPE.get(media_type)
     if media_type in _UNSPECIFIC:
         format = next((format for format in FORMATS if start.startswith(format.magic)), DELIMITED)

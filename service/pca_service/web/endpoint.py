@@ -1,5 +1,6 @@
 """Serving one path: receive the body, decode it, call the route in the right lane, and send its reply."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -44,6 +45,8 @@ class Endpoint:
                 except NeedsMoreTime:
                     pass
                 else:
+                    # Other requests that are ready go first, so that replies leave together and wake callers once.
+                    await asyncio.sleep(0)
                     await exchange.reply(reply, route.operation.status)
                     return
         is_light = body is not None or 0 < declared <= LIGHT_BYTES

@@ -40,21 +40,17 @@ class Exchange:
     async def read(self, least: int) -> list[bytes]:
         """The next `least` bytes or somewhat more, or all that remain."""
         chunks: list[bytes] = []
-        goal, milestone = self.received + least, self.received + _PROGRESS_BYTES
-        try:
-            async with asyncio.timeout(self._timeout) as deadline:
-                while not self.finished_receiving and self.received < goal:
-                    if self.received >= milestone:
-                        deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
-                        milestone = self.received + _PROGRESS_BYTES
+        goal = self.received + least
+        while not self.finished_receiving and self.received < goal:
+            milestone = self.received + _PROGRESS_BYTES
+            with _Deadline(self._timeout):
+                while not self.finished_receiving and self.received < milestone:
                     message = await self.receive()
                     if message["type"] == "http.disconnect":
                         raise ClientGone("The client went away.")
                     chunks.append(message.get("body", b""))
                     self.received += len(chunks[-1])
                     self.finished_receiving = not message.get("more_body")
-        except TimeoutError:
-            raise ClientStalled(f"The body stalled for {self._timeout:g} seconds (PCA_CLIENT_TIMEOUT).") from None
         return chunks
 
     async def read_rest(self, chunks: list[bytes], spool: Spool, check_size: Callable[[int], None]) -> Body:
@@ -69,6 +65,7 @@ class Exchange:
             chunks = await self.read(4 * STEP_BYTES if spool.on_disk else STEP_BYTES // 4)
 
     async def send(self, message: Message) -> None:
+        """For the framework's own replies."""
         if message["type"] == "http.response.start":
             self.status = message["status"]
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.request_id.encode())]
@@ -76,23 +73,42 @@ class Exchange:
 
     async def reply(self, reply: Reply, status: int) -> None:
         size = sum(map(len, reply.chunks))
-        headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+        headers = [(b"x-request-id", self.request_id.encode())]
+        for name, value in reply.headers.items():
+            headers.append((name.encode(), value.encode()))
         if reply.media_type:
             headers += (b"content-type", reply.media_type.encode()), (b"content-length", b"%d" % size)
         if self.model_id:
             headers.append((b"pca-model-id", self.model_id.encode()))
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+        self.status = status
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
         if size <= STEP_BYTES:
             await self._send({"type": "http.response.body", "body": b"".join(reply.chunks)})
             return
-        try:
-            for chunk in reply.chunks:
-                for start in range(0, len(chunk), STEP_BYTES):
-                    async with asyncio.timeout(self._timeout):
-                        part = memoryview(chunk)[start : start + STEP_BYTES]
-                        await self._send({"type": "http.response.body", "body": part, "more_body": True})
-                    await asyncio.sleep(0)  # a fast reader never blocks the socket, and others need a turn
-            async with asyncio.timeout(self._timeout):
-                await self._send({"type": "http.response.body"})
-        except TimeoutError:
-            raise ClientStalled("The client stopped reading the reply.") from None
+        for chunk in reply.chunks:
+            for start in range(0, len(chunk), STEP_BYTES):
+                with _Deadline(self._timeout):
+                    part = memoryview(chunk)[start : start + STEP_BYTES]
+                    await self._send({"type": "http.response.body", "body": part, "more_body": True})
+                await asyncio.sleep(0)  # a fast reader never blocks the socket, and others need a turn
+        with _Deadline(self._timeout):
+            await self._send({"type": "http.response.body"})
+
+
+class _Deadline:
+    """Like asyncio.timeout, which would add a tenth to the time of a one-row request."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._passed = seconds, False
+
+    def __enter__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(self._seconds, self._expire, asyncio.current_task(loop))
+
+    def __exit__(self, *error: object) -> None:
+        self._timer.cancel()
+        if self._passed:
+            raise ClientStalled(f"The client stalled for {self._seconds:g} seconds (PCA_CLIENT_TIMEOUT).") from None
+
+    def _expire(self, task: asyncio.Task[object] | None) -> None:
+        self._passed = task is not None and task.cancel()
