@@ -121,8 +121,12 @@ class Model:
         """Centre and scale (n, p) rows, then multiply them by (k, p) directions."""
         if len(rows) <= len(directions):
             return ((rows - self.mean) / self.scale) @ directions.T
-        # The mean goes before the product, or a large one would cancel the digits that matter.
-        weights = (directions / self.scale).T
+        weights = np.divide(directions.T, self.scale[:, None], order="C")
+        if self._is_near_origin:
+            scores = rows @ weights
+            scores -= self.mean @ weights
+            return scores
+        # A large mean must go before the product, or it would cancel the digits that matter.
         step = max(_BLOCK_CELLS // self.n_features, 2 * len(directions))
         result = np.empty((len(rows), len(directions)))
         for start in range(0, len(rows), step):
@@ -151,6 +155,10 @@ class Model:
     def deviations(self) -> Array:
         """(p,) standard deviations in the original units; exactly 0 for a constant feature."""
         return _deviations(self.moments, self.settings.ddof)[: self.n_features]
+
+    @cached_property
+    def _is_near_origin(self) -> bool:
+        return bool(np.all((np.abs(self.mean) < 100 * self.deviations) | (self.deviations == 0)))
 
     @cached_property
     def spectrum(self) -> Spectrum:

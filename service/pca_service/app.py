@@ -11,6 +11,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
+from pca_service.blas import BlasThreads
 from pca_service.errors import MethodNotAllowed, NotFound, quote
 from pca_service.jobs.ledger import Ledger
 from pca_service.jobs.runner import JobRunner
@@ -36,7 +37,8 @@ def open_store(settings: Settings) -> Store:
 
 def create_app(settings: Settings, store: Store) -> Gateway:
     registry = Registry(store, settings.cache_mb * MEGABYTE)
-    services = Services(registry, JobRunner(settings, registry, Ledger(store)), Metrics())
+    blas = BlasThreads()
+    services = Services(registry, JobRunner(settings, registry, Ledger(store), blas), Metrics())
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -54,7 +56,7 @@ def create_app(settings: Settings, store: Store) -> Gateway:
     )
     app.openapi = cache(lambda: openapi.document(ROUTES))  # type: ignore[method-assign]
     app.add_route("/", lambda request: RedirectResponse("docs"))
-    lanes = Lanes(settings)
+    lanes = Lanes(settings, blas)
     endpoints = {
         path: Endpoint(path, [route for route in ROUTES if route.operation.path == path], services, lanes)
         for path in dict.fromkeys(route.operation.path for route in ROUTES)

@@ -50,6 +50,7 @@ def main() -> None:
 
 def start_worker() -> "ASGIApp":
     from pca_service.app import create_app, open_store
+    from pca_service.tables.body import RECYCLED_BYTES
 
     settings = _read_settings()
     try:
@@ -60,6 +61,7 @@ def start_worker() -> "ASGIApp":
     app = create_app(settings, store)
     # While a thread computes, the event loop waits this long for each turn; the default is 5 ms.
     sys.setswitchinterval(0.0005)
+    bytes(RECYCLED_BYTES)  # glibc recycles blocks up to the size of the largest that it has seen freed
     gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
     return app
 

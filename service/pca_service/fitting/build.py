@@ -45,12 +45,13 @@ def build(
     budget: Budget,
     folds: Sequence[Moments] = (),
 ) -> StoredModel:
-    budget.expect((1 + len(folds)) * rows.moments.spread.size * len(rows.moments.spread) / 4)
-    model = Model.from_moments(rows.moments, settings, has_target=rows.columns.target is not None)
-    if model.has_target:
+    if has_target := rows.columns.target is not None:
         require_varying_target(rows.moments)
-    if folds:
-        model = replace(model, cv_rmse=cross_validate(folds, model))
+    size, width = rows.moments.spread.shape
+    with budget.computing((1 + len(folds)) * size * size * (2 * width + 10 * size)):
+        model = Model.from_moments(rows.moments, settings, has_target=has_target)
+        if folds:
+            model = replace(model, cv_rmse=cross_validate(folds, model))
     alignment = None
     if reference:
         model, cosines = align(model, reference.model.components[:, order_of(rows.columns, reference)])

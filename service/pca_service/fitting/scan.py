@@ -62,17 +62,20 @@ def scan(table: Table, pieces: Iterable[Piece], plan: Plan, budget: Budget, part
     # More rows than columns in a batch means that wide data is one batch, and is copied once.
     least_rows = max(width + 1, min(4 * width, 4 * PIECE_CELLS // (width or 1)), PIECE_CELLS // 4 // (width or 1))
     for batch in in_batches(matrices(), least_rows):
-        if plan.folds is None:
-            result.absorb(0, Moments.of(batch, bounds=plan.bounds))
-        else:
-            rows = np.arange(len(batch)) + earlier + done
-            count = sum(plan.part_rows)
-            folds = contiguous_folds(rows, count) if count else shuffled_folds(rows)
-            for fold in np.unique(folds).tolist():
-                result.absorb(fold, Moments.of(batch[folds == fold], bounds=plan.bounds))
+        with budget.computing(batch.size * min(batch.shape)):
+            for fold, rows in _folds(plan, batch, earlier + done):
+                result.absorb(fold, Moments.of(rows, bounds=plan.bounds))
         done += len(batch)
     result.part_rows = (done,)
     return result
+
+
+def _folds(plan: Plan, batch: Array, rows_before: int) -> Iterator[tuple[int, Array]]:
+    if plan.folds is None:
+        return iter([(0, batch)])
+    rows, count = np.arange(len(batch)) + rows_before, sum(plan.part_rows)
+    folds = contiguous_folds(rows, count) if count else shuffled_folds(rows)
+    return ((fold, batch[folds == fold]) for fold in np.unique(folds).tolist())
 
 
 def total(result: Scan) -> Moments:

@@ -9,6 +9,7 @@ from functools import partial
 from math import inf
 from pathlib import Path
 
+from pca_service.blas import BlasThreads
 from pca_service.budget import Budget
 from pca_service.errors import Busy, InvalidTable, NotFound
 from pca_service.fitting.fit import fit
@@ -45,12 +46,14 @@ class FileSource:
 
 
 class JobRunner:
-    def __init__(self, settings: Settings, registry: Registry, ledger: Ledger) -> None:
+    def __init__(self, settings: Settings, registry: Registry, ledger: Ledger, blas: BlasThreads) -> None:
         self.ledger, self._registry = ledger, registry
         self._root = settings.data_root and settings.data_root.resolve()
         self._executor = partial(run_on_dask, settings.dask_scheduler) if settings.dask_scheduler else run_here
         # The operator put these files there, and they are read in pieces: their size needs no limit.
-        self._budget = Budget(settings.limits.model_copy(update={"max_body_mb": inf, "max_decompressed_mb": inf}))
+        limits = settings.limits.model_copy(update={"max_body_mb": inf, "max_decompressed_mb": inf})
+        self._budget = Budget(limits, blas=blas)
+        self._task_budget = Budget(limits) if settings.dask_scheduler else self._budget
         self._thread = ThreadPoolExecutor(1, "job")
         self._places = threading.Semaphore(1 + settings.max_queue)
         self._stopping = False
@@ -59,7 +62,7 @@ class JobRunner:
         if self._root is None:
             raise NotFound("Jobs are off. Start the service with --data-root DIR to let it read files there.")
         files = [path.relative_to(self._root) for path in find_files(self._root, options.source)]
-        reader = PartReader(self._root, options, self._budget)
+        reader = PartReader(self._root, options, self._task_budget)
         job = Job(
             job_id=self.ledger.new_id(),
             state="queued",

@@ -73,7 +73,8 @@ def get_covariance(call: Call, options: CovarianceOptions) -> Reply:
     stored = call.model(options.model_id)
     model = stored.model
     call.budget.check_result(model.n_features**2, "The components and eigenvalues hold the same information.")
-    return _by_feature(stored, matrix=model.covariance() if options.kind == "covariance" else model.correlation())
+    with call.budget.computing(model.moments.spread.size * model.n_features * model.moments.is_wide):
+        return _by_feature(stored, matrix=model.covariance() if options.kind == "covariance" else model.correlation())
 
 
 @Operation("GET", "/models/{model_id}/loadings", LoadingTables)

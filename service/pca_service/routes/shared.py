@@ -100,8 +100,9 @@ def each_batch(call: Call, rows: Rows, work_per_row: int, cells_per_row: int, co
     for matrix in rows:
         count = rows.expected
         call.budget.check_result(count * cells_per_row)
-        call.budget.expect(work_per_row * (1 + count / 16))
-        results.append(compute(matrix))
+        # The first row waits on memory for the whole model, and so costs as much as a dozen more.
+        with call.budget.computing(work_per_row * (12 + count)):
+            results.append(compute(matrix))
     call.exchange.rows = rows.count
     return results
 
@@ -116,7 +117,7 @@ def reduced_k(stored: StoredModel, options: KOptions) -> tuple[int, float | None
 def outlier_limits(call: Call, stored: StoredModel, k: int, options: OutlierOptions) -> Limits:
     key = (k, options.confidence, options.limits)
     if (limits := stored.known_limits.get(key)) is None:
-        call.budget.expect(BLOCKING + 100 * stored.model.components.size)
+        call.budget.expect(BLOCKING + 3e5 * stored.model.rank)
         if len(stored.known_limits) >= _MOST_KNOWN_LIMITS:
             stored.known_limits.clear()
         limits = stored.known_limits[key] = control_limits(stored.model, *key)

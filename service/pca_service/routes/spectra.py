@@ -40,10 +40,11 @@ def post_explained_variance(call: Call, options: PostedSpectrumSource) -> Reply:
 def get_choose_k(call: Call, options: ChoiceOptions) -> Reply:
     """How many components to keep, by one rule and by all the quick ones."""
     spectrum = _spectrum(call, options, validate=True)
-    call.budget.expect(HEAVY if options.method == "parallel" else 10 * len(spectrum.eigenvalues) ** 2)
+    call.budget.expect(HEAVY if options.method == "parallel" else 5 * len(spectrum.eigenvalues) ** 2)
     by_method = quick_answers(spectrum, options.variance)
     if options.method not in by_method:
-        by_method[options.method] = choose_k(spectrum, options.method, options.variance)
+        with call.budget.computing(len(spectrum.eigenvalues) ** 3):
+            by_method[options.method] = choose_k(spectrum, options.method, options.variance)
     k = by_method[options.method]
     return json_reply(
         {

@@ -9,8 +9,12 @@ import weakref
 from functools import cached_property
 from typing import IO
 
+import numpy as np
+
 # Up to this size a body is worth holding in memory.
 MEMORY_BYTES = 64 << 20
+# Below this size malloc hands back memory that it has used before, which is quicker than fresh pages.
+RECYCLED_BYTES = 24 << 20
 STEP_BYTES = 1 << 20
 
 
@@ -67,13 +71,15 @@ class Spool:
     """Collects a body in one copy: in memory if `size` promises that it is small enough, or else on disk."""
 
     def __init__(self, size: int | None = None) -> None:
-        self._target: mmap.mmap | IO[bytes]
         self.size = 0
         self.on_disk = not size or size > MEMORY_BYTES
-        if self.on_disk:
+        self._target: io.BytesIO | mmap.mmap | IO[bytes]
+        if not size or self.on_disk:
             self._target = tempfile.TemporaryFile()  # noqa: SIM115  (the body outlives this call)
+        elif size < RECYCLED_BYTES:
+            self._target = io.BytesIO(bytes(size))
         else:
-            self._target = mmap.mmap(-1, size or 0, flags=mmap.MAP_PRIVATE)
+            self._target = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
             _prefer_huge_pages(self._target)
         self._discard = weakref.finalize(self, self._target.close)
 
@@ -82,15 +88,22 @@ class Spool:
             self.size += self._target.write(chunk)
 
     def finish(self) -> Body:
+        if isinstance(self._target, io.BytesIO):
+            self._target.truncate()
+            return Body(self._target.getvalue())
         if isinstance(self._target, mmap.mmap):
             if self.size < len(self._target):
                 return Body(self._target[: self.size])
             self._discard.detach()
-            self._target.seek(0)
             return Body(self._target)
         self._target.flush()
         self._discard.detach()
         return FileBody(self._target)
+
+
+def count_byte(data: bytes, byte: bytes) -> int:
+    """On all but short data, NumPy counts several times faster than bytes.count."""
+    return data.count(byte) if len(data) < 4096 else int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
 
 
 def _prefer_huge_pages(memory: mmap.mmap) -> None:

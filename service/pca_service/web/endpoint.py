@@ -1,6 +1,7 @@
 """Serving one path: receive the body, decode it, call the route in the right lane, and send its reply."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,7 +15,7 @@ from pca_service.tables.formats import JSON, json
 from pca_service.tables.upload import Upload, gunzip, unwrap
 from pca_service.web.encoding import negotiate
 from pca_service.web.exchange import Exchange, Reply
-from pca_service.web.lanes import INLINE_BYTES, LIGHT_BYTES, Lanes
+from pca_service.web.lanes import LIGHT_BYTES, SMALL_BYTES, Lanes
 from pca_service.web.operation import Call, Route, Services, Takes
 from pca_service.web.options import read_options
 
@@ -34,38 +35,40 @@ class Endpoint:
             raise MethodNotAllowed(f"{self._path} takes {scope['allow']}, not {scope['method']}.")
         declared = int(exchange.headers.get(b"content-length", 0))
         self._check_size(exchange, declared)
-        chunks = await exchange.read(INLINE_BYTES + 1) if declared <= INLINE_BYTES else []
+        chunks = await exchange.read(SMALL_BYTES + 1) if declared <= SMALL_BYTES else []
         body = None
         if exchange.finished_receiving:
             self._check_size(exchange, exchange.received)
-            body = Body(b"".join(chunks))
-            if route.operation.inline and body.size <= INLINE_BYTES:
-                try:
-                    reply = self._perform(route, exchange, body, self._lanes.inline_budget)
-                except NeedsMoreTime:
-                    pass
-                else:
-                    # Other requests that are ready go first, so that replies leave together and wake callers once.
-                    await asyncio.sleep(0)
-                    await exchange.reply(reply, route.operation.status)
-                    return
+            if await self._answer_inline(route, exchange, body := Body(b"".join(chunks))):
+                return
         is_light = body is not None or 0 < declared <= LIGHT_BYTES
         for lane in (self._lanes.light, self._lanes.heavy) if is_light else (self._lanes.heavy,):
-            with lane.admit() as has_room:
+            with lane.admit() as has_room, contextlib.suppress(NeedsMoreTime):
                 if body is None:
                     spool = Spool(declared if has_room or is_light else None)
                     body = await exchange.read_rest(chunks, spool, partial(self._check_size, exchange))
-                try:
-                    async with lane.run(partial(self._perform, route, exchange, body), exchange) as reply:
-                        await exchange.reply(reply, route.operation.status)
+                    if await self._answer_inline(route, exchange, body):
                         return
-                except NeedsMoreTime:
-                    continue
+                async with lane.run(partial(self._perform, route, exchange, body), exchange) as reply:
+                    await exchange.reply(reply, route.operation.status)
+                return
+
+    async def _answer_inline(self, route: Route, exchange: Exchange, body: Body) -> bool:
+        if not route.operation.inline or body.file:
+            return False
+        try:
+            reply = self._perform(route, exchange, body, self._lanes.inline_budget)
+        except NeedsMoreTime:
+            return False
+        # Other requests that are ready go first, so that replies leave together and wake their callers once.
+        await asyncio.sleep(0)
+        await exchange.reply(reply, route.operation.status)
+        return True
 
     def _check_size(self, exchange: Exchange, size: int) -> None:
         budget = self._lanes.inline_budget
         budget.check("max_body_mb", size, "The body", "Send it in parts with base_model, or fit it as a job.")
-        if size > INLINE_BYTES and exchange.header(b"content-type").startswith(JSON):
+        if size > SMALL_BYTES and exchange.header(b"content-type").startswith(JSON):
             json.check_size(size, budget)
 
     def _perform(self, route: Route, exchange: Exchange, body: Body, budget: Budget) -> Reply:

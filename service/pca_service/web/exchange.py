@@ -54,15 +54,18 @@ class Exchange:
         return chunks
 
     async def read_rest(self, chunks: list[bytes], spool: Spool, check_size: Callable[[int], None]) -> Body:
-        while True:
+        while chunks or not self.finished_receiving:
             check_size(self.received)
-            if spool.on_disk:
-                await asyncio.to_thread(spool.write, *chunks)
+            if spool.on_disk:  # the next chunks arrive while these are written
+                writing = asyncio.get_running_loop().run_in_executor(None, spool.write, *chunks)
+                try:
+                    chunks = await self.read(2 * STEP_BYTES)
+                finally:
+                    await writing
             else:
                 spool.write(*chunks)
-            if self.finished_receiving:
-                return spool.finish()
-            chunks = await self.read(4 * STEP_BYTES if spool.on_disk else STEP_BYTES // 4)
+                chunks = await self.read(STEP_BYTES // 4)
+        return spool.finish()
 
     async def send(self, message: Message) -> None:
         """For the framework's own replies."""

@@ -10,12 +10,13 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from pca_service.blas import BlasThreads
 from pca_service.budget import BRIEF, INSTANT, Budget
 from pca_service.errors import Busy, ClientGone
 from pca_service.settings import Settings
 from pca_service.web.exchange import Exchange, Reply
 
-INLINE_BYTES = 1 << 19
+SMALL_BYTES = 1 << 19  # read without asking for a place
 LIGHT_BYTES = 1 << 22
 
 
@@ -51,10 +52,10 @@ class Lane:
 
 
 class Lanes:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, blas: BlasThreads) -> None:
         self.inline_budget = Budget(settings.limits, INSTANT)
-        self.light = Lane(Budget(settings.limits, BRIEF), places=4, queue=252)
-        self.heavy = Lane(Budget(settings.limits), settings.max_heavy, settings.max_queue)
+        self.light = Lane(Budget(settings.limits, BRIEF, blas), places=4, queue=252)
+        self.heavy = Lane(Budget(settings.limits, blas=blas), settings.max_heavy, settings.max_queue)
 
 
 async def _has_left(exchange: Exchange) -> bool:

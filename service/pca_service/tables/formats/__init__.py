@@ -44,15 +44,15 @@ class Format:
     module: str
     media_types: tuple[str, ...]
     magic: tuple[bytes, ...] = ()
-    cost: float = BLOCKING
 
     def codec(self, budget: Budget) -> Codec:
-        budget.expect(self.cost)
+        """Imported on first use, so that a format's library costs nothing until then."""
+        if "_imported" not in vars(self):
+            budget.expect(BLOCKING)
         return self._imported
 
     @cached_property
     def _imported(self) -> Codec:
-        """On first use, so that a format's library costs nothing until then."""
         return cast(Codec, import_module(f"{__name__}.{self.module}"))
 
 
@@ -60,7 +60,7 @@ DELIMITED = Format("delimited", ("text/csv", "text/tab-separated-values"))
 PARQUET = Format("parquet", ("application/vnd.apache.parquet",), (b"PAR1",))
 FORMATS = (
     DELIMITED,
-    Format("npy", ("application/x-npy",), (b"\x93NUMPY",), cost=0),
+    Format("npy", ("application/x-npy",), (b"\x93NUMPY",)),
     Format(
         "arrow",
         ("application/vnd.apache.arrow.stream", "application/vnd.apache.arrow.file"),

@@ -17,6 +17,7 @@ _END_OF_STREAM = _MESSAGE_START + bytes(4)
 
 
 def read(body: Body, options: TableOptions, budget: Budget) -> Table:
+    budget.expect(body.size / 4)
     with columnar.reading("Arrow"):
         stream = pa.py_buffer(body.data)
         if body.read(0, len(_FILE_MAGIC)) == _FILE_MAGIC:

@@ -53,6 +53,7 @@ def as_table(
     for name, span in zip(schema.names, spans, strict=True):
         names += [f"{name}[{i}]" for i in range(span)] if span else [name]
     plain = [types.is_integer(kind) or kind in (pa.float32(), pa.float64()) for kind in kinds]
+    budget.expect(2000 * len(kinds) + 200 * count * (spans.count(None) - sum(plain)))
 
     def piece(batch: Any, keep: frozenset[int], row: int) -> Piece:
         blocks: list[Array] = []

@@ -16,7 +16,7 @@ import numpy as np
 from pca_core.arrays import all_below
 from pca_service.budget import Budget
 from pca_service.errors import InvalidTable, LimitExceeded, UnreadableBody, quote, shorten
-from pca_service.tables.body import Body
+from pca_service.tables.body import Body, count_byte
 from pca_service.tables.cells import Typed
 from pca_service.tables.table import EXACT_INTEGERS, Piece, Table
 
@@ -36,6 +36,7 @@ _SPELLING = Typed()
 def parse(body: Body, budget: Budget) -> tuple[dict[str, Any], Table | None]:
     """The options in a JSON object, and its table if it has `data`."""
     check_size(body.size, budget)
+    budget.expect(1.5 * body.size)
     if body.size > 2 * budget.limits.max_cells and (commas := _count_commas(body)) > 2 * budget.limits.max_cells:
         budget.check("max_cells", commas, "The number of cells")
     rows = _Rows(budget)
@@ -44,6 +45,7 @@ def parse(body: Body, budget: Budget) -> tuple[dict[str, Any], Table | None]:
     most = max(budget.limits.max_cells // 10, RUN_BYTES)
     if len(envelope) > most and envelope.count(b",") + envelope.count(b"[") > most:
         raise LimitExceeded(f"Beside a list of rows in data, the JSON may hold {most:,} values (PCA_MAX_CELLS / 10).")
+    budget.expect(15 * len(envelope))
     try:
         fields = jiter.from_json(envelope, catch_duplicate_keys=True)
     except ValueError as error:
@@ -78,6 +80,7 @@ def _take_runs(body: Body, rows: "_Rows") -> bytes:
         run = _bracketed(text, start, cut.start() + 1)
         try:
             if not rows.add_numeric(run):
+                rows.budget.expect(15 * body.size)
                 rows.add(jiter.from_json(run, catch_duplicate_keys=not rows.count))
         except ValueError as error:
             if str(error).startswith("trailing characters"):
@@ -109,7 +112,7 @@ def _opens_data(head: bytes) -> bool:
 
 
 def _count_commas(body: Body) -> int:
-    return sum(body.read(start, start + RUN_BYTES).count(b",") for start in range(0, body.size, RUN_BYTES))
+    return sum(count_byte(body.read(start, start + RUN_BYTES), b",") for start in range(0, body.size, RUN_BYTES))
 
 
 def _refusal(error: ValueError, body: Body, rows_read: int) -> Exception:
@@ -133,7 +136,7 @@ class _Rows:
 
     def __init__(self, budget: Budget) -> None:
         self.count = 0
-        self._budget = budget
+        self.budget = budget
         self._parser = Parser() if Parser else None
         self._pieces: list[Piece] = []
         self._width = 0
@@ -150,7 +153,7 @@ class _Rows:
         except (ValueError, TypeError, RuntimeError):
             return False
         # as_buffer flattens anything, so make sure that every bracket opened a row.
-        if np.count_nonzero(np.frombuffer(run, np.uint8) == 91) != len(document) + 1:
+        if count_byte(run, b"[") != len(document) + 1:
             return False
         if not width or width != (self._width or width) or not all_below(numbers, EXACT_INTEGERS):
             return False
@@ -205,9 +208,8 @@ class _Rows:
     def _reserve(self, rows: int, width: int) -> None:
         self.count += rows
         self._width = width
-        self._budget.check_width(width)
-        self._budget.check("max_cells", self.count * width, "The number of cells", "CSV, npy and Parquet stream.")
-        self._budget.expect(10 * self.count * width)
+        self.budget.check_width(width)
+        self.budget.check("max_cells", self.count * width, "The number of cells", "CSV, npy and Parquet stream.")
 
     def _refuse(self, rows: list[Any], is_wrong: Callable[[Any], bool], advice: str) -> None:
         number, row = next((number, row) for number, row in enumerate(rows, self.count) if is_wrong(row))

@@ -45,6 +45,7 @@ def read(body: Body, options: TableOptions, budget: Budget) -> Table:
         raise InvalidTable(f"The npy array has shape {array.shape}. It must be 2-D, with rows and columns.")
     count, width = array.shape
     budget.check_width(width)
+    budget.expect(2 * array.size)
 
     def pieces(keep: frozenset[int]) -> Iterator[Piece]:
         step = max(1, PIECE_CELLS // width)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pca_service.budget import Budget
+from pca_service.budget import BLOCKING, Budget
 from pca_service.schemas.options import TableOptions
 from pca_service.tables.body import Body
 from pca_service.tables.formats import Chunks, Frame, columnar
@@ -16,6 +16,7 @@ from pca_service.tables.table import Table
 
 def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int] | None = None) -> Table:
     """`groups` picks row groups, so that a job can share out one file."""
+    budget.expect(BLOCKING + 5 * body.size)
     with columnar.reading("Parquet"):
         file = _open(body)
         metadata = file.metadata

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 import polars as pl
 
+from pca_service.tables.body import count_byte
 from pca_service.tables.cells import MISSING
 from pca_service.tables.formats.delimited.layout import Layout
 from pca_service.tables.table import Piece
@@ -26,7 +27,7 @@ class BulkReader:
         for as_text in (self._as_text, range(layout.cells_per_line)):
             if len(as_text) <= _MOST_TEXT_COLUMNS and (frame := self._parse(data, as_text)) is not None:
                 # A quote that joins lines may be a stray one.
-                if quoted and len(frame) != data.count(b"\n") + (not data.endswith(b"\n")):
+                if quoted and len(frame) != count_byte(data, b"\n") + (not data.endswith(b"\n")):
                     return None
                 return self._piece(frame, data, sorted(as_text))
         return None
@@ -61,11 +62,11 @@ class BulkReader:
         # Polars pads a short row with nulls, and takes a point for a decimal comma.
         if frame.to_series(layout.width - 1).null_count():
             lines, frame = len(frame), frame.filter(~pl.all_horizontal(pl.all().is_null()))
-            separators = data.count(layout.delimiter.encode()) - only_in_text(layout.delimiter)
+            separators = count_byte(data, layout.delimiter.encode()) - only_in_text(layout.delimiter)
             aligned = separators == lines * (layout.cells_per_line - 1) and layout.delimiter != spelling.decimal
             if frame.is_empty() or (frame.to_series(layout.width - 1).null_count() and not aligned):
                 return None
-        if spelling.decimal == "," and b"." in data and data.count(b".") != only_in_text("."):
+        if spelling.decimal == "," and b"." in data and count_byte(data, b".") != only_in_text("."):
             return None
         if any(frame.to_series(j).count() for j in range(layout.width, layout.cells_per_line)):
             return None

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 
 from pca_service.errors import LimitExceeded, UnreadableBody
-from pca_service.tables.body import Body
+from pca_service.tables.body import Body, count_byte
 
 LONGEST_LINE = 1 << 24
 _COUNTING_BYTES = 1 << 22
@@ -30,7 +30,7 @@ def _last_row_end(data: bytes) -> int:
     last = end = data.rfind(b"\n") + 1
     if b'"' not in data:
         return last
-    quotes = data.count(b'"', 0, end)
+    quotes = count_byte(data, b'"') - data.count(b'"', end)
     for _ in range(1000):
         if quotes % 2 == 0:
             return end
@@ -69,7 +69,7 @@ def is_blank(row: list[str]) -> bool:
 def line_at(body: Body, offset: int) -> int:
     """Counted only when an error needs it."""
     starts = range(0, offset, _COUNTING_BYTES)
-    return 1 + sum(body.read(start, min(offset, start + _COUNTING_BYTES)).count(b"\n") for start in starts)
+    return 1 + sum(count_byte(body.read(start, min(offset, start + _COUNTING_BYTES)), b"\n") for start in starts)
 
 
 def after_lines(body: Body, start: int, count: int) -> int:

@@ -16,6 +16,7 @@ BULK_BYTES = 1 << 23
 
 
 def read(body: Body, options: TableOptions, budget: Budget) -> Table:
+    budget.expect(100 * min(body.size, CAREFUL_BYTES) + 5 * body.size)
     layout = detect(body, options, budget)
 
     def pieces(keep: frozenset[int]) -> Iterator[Piece]:

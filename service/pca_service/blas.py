@@ -1,0 +1,32 @@
+"""BLAS threads, lent only to large products. On small ones they cost more to wake than they save."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import numpy  # noqa: F401  (loads the BLAS that is to be controlled)
+from threadpoolctl import ThreadpoolController
+
+
+class BlasThreads:
+    """Holds the whole process to one thread, except while someone borrows the rest."""
+
+    def __init__(self) -> None:
+        self._libraries = [(library, library.num_threads) for library in ThreadpoolController().lib_controllers]
+        self._borrowers = 0
+        self._lock = threading.Lock()
+        self._count(0)
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[None]:
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._borrowers += change
+            for library, threads in self._libraries:
+                library.set_num_threads(threads if self._borrowers else 1)
