@@ -21,12 +21,14 @@ from pca_service.schemas.options import AnalysisOptions
 from pca_service.settings import Limits
 from pca_service.tables.body import Body
 from pca_service.tables.formats import json as json_format
+from pca_service.tables.formats import plain_matrix
 from pca_service.tables.formats.delimited import reader
 from pca_service.tables.table import Kind
 from pca_service.tables.upload import unwrap
 from tests.files import ARROW_FILE, ARROW_STREAM, NPY, PARQUET, arrow, npy, parquet
 from tests.reference import DATA, assert_close
 
+NO_SIMDJSON = mock.patch.object(plain_matrix, "Parser", None)
 BUDGET = Budget(Limits(max_decompressed_mb=10))
 
 
@@ -79,7 +81,10 @@ def test_json_equals_a_slow_reader(data, run_bytes, indent, data_first, has_simd
     others = {'x"data': [[7], [8]], "features": ["]"]}
     document = {"data": data, **others} if data_first else {**others, "data": data}
     body, expected = Body(json.dumps(document, indent=indent).encode()), slow_json(data)
-    with mock.patch.multiple(json_format, RUN_BYTES=run_bytes, Parser=json_format.Parser if has_simdjson else None):
+    with (
+        mock.patch.object(json_format, "RUN_BYTES", run_bytes),
+        contextlib.nullcontext() if has_simdjson else NO_SIMDJSON,
+    ):
         if expected is None:
             with pytest.raises(InvalidTable):
                 json_format.parse(body, BUDGET)
@@ -113,6 +118,8 @@ odd_text = st.sampled_from(
         '"a\nb"',
         '5"',
         "1_0",
+        "1],[2",
+        "01",
         "1,5",
         "1.234",
         ' "q"',
@@ -139,8 +146,9 @@ def test_bulk_csv_equals_the_careful_reader(rows, marks, newline, bulk_bytes):
         except ServiceError as error:
             return str(error)
 
-    careful = outcome()
-    with mock.patch.multiple(reader, CAREFUL_BYTES=16, BULK_BYTES=bulk_bytes):
+    with NO_SIMDJSON:
+        careful = outcome()
+    with mock.patch.multiple(reader, RUN_BYTES=20, CAREFUL_BYTES=16, BULK_BYTES=bulk_bytes):
         assert outcome() == careful
 
 
@@ -158,7 +166,7 @@ def test_a_column_is_judged_by_all_its_rows_not_by_the_first_piece(rng, missing,
         return analyse(TableSource(open_table(content, "text/csv"), BUDGET), options, BUDGET, validate=True)
 
     whole = fitted()
-    with mock.patch.multiple(reader, CAREFUL_BYTES=200, BULK_BYTES=2000):
+    with mock.patch.multiple(reader, RUN_BYTES=500, CAREFUL_BYTES=200, BULK_BYTES=2000):
         pieced = fitted()
     assert (pieced.n_features, pieced.n_samples) == (2, 200 if missing == "drop" else 300)
     assert_close(pieced.eigenvalues, whole.eigenvalues)

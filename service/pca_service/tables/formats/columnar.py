@@ -55,6 +55,7 @@ def as_table(
     plain = [types.is_integer(kind) or kind in (pa.float32(), pa.float64()) for kind in kinds]
     budget.expect(2000 * len(kinds) + 200 * count * (spans.count(None) - sum(plain)))
 
+    @np.errstate(all="ignore")
     def piece(batch: Any, keep: frozenset[int], row: int) -> Piece:
         blocks: list[Array] = []
         columns: dict[int, Column] = {}
@@ -82,7 +83,7 @@ def as_table(
         # Each column has a fixed cost in every piece, so many columns call for more rows.
         step = min(max(PIECE_CELLS // width, min(256, len(kinds))), 1 << 16)
         row = first_row
-        with reading(format_name), np.errstate(all="ignore"):
+        with reading(format_name):
             for batch in batches(step):
                 batch.validate(full=True)
                 for start in range(0, len(batch), step):

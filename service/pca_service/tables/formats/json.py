@@ -1,7 +1,7 @@
 """JSON requests. Unlike the other formats they carry options too, so they are read before anything else.
 
-A large `data` is cut into runs of rows that fit the processor's cache. That is faster than one parse, lets other
-threads in between runs, and lets simdjson take each all-numeric run with no Python object per cell.
+A large `data` is cut into runs of rows. That is faster than one parse, lets other threads in between runs, and
+confines the cost of a null or a string to the run that holds it.
 """
 
 import mmap
@@ -11,21 +11,14 @@ from itertools import chain
 from typing import Any
 
 import jiter
-import numpy as np
 
-from pca_core.arrays import all_below
 from pca_service.budget import Budget
 from pca_service.errors import InvalidTable, LimitExceeded, UnreadableBody, quote, shorten
 from pca_service.tables.body import Body, count_byte
 from pca_service.tables.cells import Typed
-from pca_service.tables.table import EXACT_INTEGERS, Piece, Table
+from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
+from pca_service.tables.table import Piece, Table
 
-try:
-    from simdjson import Parser
-except ImportError:  # it has no wheel for Python 3.14
-    Parser = None
-
-RUN_BYTES = 1 << 18
 _LONGEST_RUN = 1 << 24
 _BOM = b"\xef\xbb\xbf"
 _DATA_OPENS = re.compile(rb'"data"\s*+:\s*+\[\s*+(?=[\[{])')
@@ -137,28 +130,17 @@ class _Rows:
     def __init__(self, budget: Budget) -> None:
         self.count = 0
         self.budget = budget
-        self._parser = Parser() if Parser else None
         self._pieces: list[Piece] = []
         self._width = 0
         self._keys: dict[str, None] | None = None
 
     def add_numeric(self, run: bytes) -> bool:
         """Take a run if it is a plain matrix. `add` explains whatever this declines."""
-        if self._parser is None or self._keys is not None or run[1:2] != b"[":
+        matrix = plain_matrix(run) if self._keys is None else None
+        if matrix is None or self._width not in (0, matrix.shape[1]):
             return False
-        try:
-            document = self._parser.parse(run)
-            numbers = np.frombuffer(document.as_buffer(of_type="d"))
-            (width,) = set(map(len, document))
-        except (ValueError, TypeError, RuntimeError):
-            return False
-        # as_buffer flattens anything, so make sure that every bracket opened a row.
-        if count_byte(run, b"[") != len(document) + 1:
-            return False
-        if not width or width != (self._width or width) or not all_below(numbers, EXACT_INTEGERS):
-            return False
-        self._reserve(len(document), width)
-        self._pieces.append(Piece(numbers.reshape(-1, width)))
+        self._reserve(*matrix.shape)
+        self._pieces.append(Piece(matrix))
         return True
 
     def add(self, rows: list[Any]) -> None:

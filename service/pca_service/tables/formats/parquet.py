@@ -33,7 +33,7 @@ def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int
 
         def batches(rows: int) -> Iterator[Any]:
             for group in chosen:
-                yield from file.iter_batches(rows, [group])
+                yield from file.iter_batches(rows, [group], use_threads=metadata.num_rows > 1000)
 
         count = sum(every[i].num_rows for i in chosen)
         first_row = sum(group.num_rows for group in every[: min(chosen, default=0)])

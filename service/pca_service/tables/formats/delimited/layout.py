@@ -39,7 +39,9 @@ def detect(body: Body, options: TableOptions, budget: Budget) -> Layout:
     head = _head(body, start, end)
     delimiter = options.delimiter or _delimiter(head)
     budget.check_width(max(line.count(delimiter.encode()) for line in head.split(b"\n", _SAMPLE_ROWS)[:-1] or [head]))
-    sample = [(line, row) for line, row in lines.rows(body, start, head, delimiter) if not lines.is_blank(row)]
+    filled = ((line, row) for line, row in lines.rows(body, start, head, delimiter) if not lines.is_blank(row))
+    may_have_decimal_commas = delimiter != "," or b'"' in head  # only they call for more evidence
+    sample = list(islice(filled, None if may_have_decimal_commas else 2 * _SAMPLE_ROWS))
     del sample[: _title_rows(sample[:_SAMPLE_ROWS])]
     if not sample:
         raise InvalidTable("The file has no rows.")

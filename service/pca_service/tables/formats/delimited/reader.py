@@ -1,14 +1,20 @@
-"""The rows of a delimited file. Polars reads the regular stretches of a large one; the csv module, the rest."""
+"""The rows of a delimited file, by the quickest reader that is sure of them.
+
+simdjson takes bare numbers for as long as they last. Then Polars takes the regular stretches of a large file. The
+csv module takes the rest, and explains what is wrong.
+"""
 
 from collections.abc import Iterator
 from itertools import islice
 
+from pca_core.arrays import Array
 from pca_service.budget import Budget
 from pca_service.errors import InvalidTable
 from pca_service.schemas.options import TableOptions
 from pca_service.tables.body import Body
 from pca_service.tables.formats.delimited import lines, totals
 from pca_service.tables.formats.delimited.layout import Layout, detect
+from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
 from pca_service.tables.table import Piece, Table
 
 CAREFUL_BYTES = 1 << 16
@@ -33,17 +39,33 @@ class _Pass:
 
     def pieces(self) -> Iterator[Piece]:
         start, end = self._layout.start, self._layout.end
+        for begin, stop, data in () if self._keep else lines.stretches(self._body, start, end, RUN_BYTES):
+            if (matrix := self._plainly(data[: stop - begin])) is None:
+                break
+            yield from self._placed(Piece(matrix), begin, stop)
+            start = stop
         if end - start <= CAREFUL_BYTES:
             yield from self._carefully(start, end)
             return
         from pca_service.tables.formats.delimited.bulk import BulkReader
 
         _, first_stop, _ = next(lines.stretches(self._body, start, end, CAREFUL_BYTES // 8))
+        rows_so_far = self._rows
         irregular = {position for piece in self._carefully(start, first_stop) for position in piece.columns}
-        bulk, self._rows = BulkReader(self._layout, self._keep, irregular), 0
+        bulk, self._rows = BulkReader(self._layout, self._keep, irregular), rows_so_far
         for begin, stop, data in lines.stretches(self._body, start, end, BULK_BYTES):
             piece = bulk.read(data, stop - begin)
             yield from self._carefully(begin, stop) if piece is None else self._placed(piece, begin, stop)
+
+    def _plainly(self, data: bytes) -> Array | None:
+        """Lines of bare numbers are JSON but for their brackets."""
+        delimiter, spelling = self._layout.delimiter.encode(), self._layout.spelling
+        if b"]" in data:
+            return None
+        if (delimiter, spelling.decimal) != (b",", "."):
+            data = data.translate(bytes.maketrans(f".,{spelling.decimal}".encode() + delimiter, b"??.,"))
+        matrix = plain_matrix(b"[[%b]]" % data.rstrip(b"\r\n").replace(b"\n", b"],["))
+        return matrix if matrix is not None and matrix.shape[1] == self._layout.width else None
 
     def _carefully(self, start: int, end: int) -> Iterator[Piece]:
         width = self._layout.width
