@@ -71,7 +71,8 @@ class Model:
         eigenvalues, components = decompose(kept, (deviations / scale)[varying])
         if not eigenvalues.size:
             raise InvalidData("The features vary by no more than rounding. Subtract their large means first.")
-        require_finite(eigenvalues.sum(keepdims=True))
+        if eigenvalues[-1] <= 1e-290 * require_finite(eigenvalues.sum(keepdims=True))[0]:
+            raise InvalidData("The features' units are too far apart to analyse unscaled. Use standard scaling.")
         components = orient(components)
         if len(varying) < width:
             components, compact = np.zeros((len(eigenvalues), width)), components

@@ -10,8 +10,8 @@ _TOLERANCE = 1e-5
 
 
 @np.errstate(all="ignore")
-def verify(model: Model, width: int, rank: int) -> None:
-    """Raise InvalidData unless the arrays make up one consistent model of `width` features."""
+def verify_shapes(model: Model, width: int, rank: int) -> None:
+    """Raise InvalidData unless the arrays have the shapes and ranges of a model of `width` features."""
     moments, count = model.moments, model.n_samples
     columns = moments.shift.size
     _require(columns in (width, width + 1) and 1 <= rank <= min(width, count - 1), "its sizes disagree")
@@ -38,11 +38,15 @@ def verify(model: Model, width: int, rank: int) -> None:
     _require(model.deviations.any() and (columns == width or moments.squares[-1] > 0), "it has no variance")
     model.resolve_k()
 
-    # A wrong matrix fails on almost any vector, so one probe stands in for a refit.
-    probe = np.cos(np.arange(rank))
+
+@np.errstate(all="ignore")
+def verify_components(model: Model) -> None:
+    """A wrong matrix fails on almost any vector, so one probe stands in for a refit."""
+    moments, width = model.moments, model.n_features
+    probe = np.cos(np.arange(model.rank))
     direction = probe @ model.components
     _require(np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal")
-    image = moments.products(np.pad(direction / model.scale, (0, columns - width)))[:width] / model.scale
+    image = moments.products(np.pad(direction / model.scale, (0, moments.width - width)))[:width] / model.scale
     error = model.components @ image / model.divisor - model.eigenvalues * probe
     _require(np.abs(error).max() < _TOLERANCE * model.eigenvalues[0], "components do not match its cross-products")
 

@@ -1,6 +1,5 @@
 """Putting the parts together."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from functools import cache
@@ -41,9 +40,11 @@ def create_app(settings: Settings, store: Store) -> Gateway:
     services = Services(registry, JobRunner(settings, registry, Ledger(store), blas), Metrics())
 
     @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        yield
-        await asyncio.to_thread(services.jobs.stop)
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, float]]:
+        try:
+            yield {"client_timeout": settings.client_timeout}
+        finally:
+            services.jobs.stop()
 
     app = FastAPIOffline(
         title="pca-service",

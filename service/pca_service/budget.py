@@ -12,6 +12,7 @@ INSTANT = 4e6
 BLOCKING = 1e7  # touches the disk, or imports a large library
 BRIEF = 3e8
 HEAVY = 1e9
+_LARGE_RESULT_CELLS = 500_000  # only the heavy lane bounds the memory that replies take
 _WORTH_THREADS = 1e7
 
 
@@ -59,6 +60,10 @@ class Budget:
         if rows <= features:
             self.check("max_cells", rows * features, "Wide data is fitted in memory, and its number of cells")
 
+    def check_text(self, characters: int) -> None:
+        """One long name or label can be sent once and come back in every row."""
+        self.check_result(characters // 20, "Names and labels count as a cell for every 20 characters.")
+
     def check_result(self, cells: int, advice: str = "Ask for fewer components, or send fewer rows.") -> None:
         self.check("max_result_cells", cells, "A reply is built in memory, and its number of cells", advice)
-        self.expect(30 * cells)
+        self.expect(HEAVY if cells > _LARGE_RESULT_CELLS else 30 * cells)

@@ -6,7 +6,6 @@ import gc
 import json
 import os
 import sys
-import tempfile
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -14,17 +13,12 @@ from typing import TYPE_CHECKING
 import uvicorn
 from pydantic import ValidationError
 
+from pca_service import workers
+from pca_service.registry.files import FileStore
 from pca_service.settings import Settings, variable_name
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
-
-_THREAD_VARIABLES = (
-    "OPENBLAS_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "POLARS_MAX_THREADS",
-)
 
 
 def main() -> None:
@@ -53,12 +47,8 @@ def start_worker() -> "ASGIApp":
     from pca_service.tables.body import RECYCLED_BYTES
 
     settings = _read_settings()
-    try:
-        store = open_store(settings)
-    except OSError as error:
-        print(f"pca-service: cannot use {settings.registry} as the registry: {error.strerror}", file=sys.stderr)
-        sys.exit(uvicorn.config.STARTUP_FAILURE)
-    app = create_app(settings, store)
+    app = create_app(settings, open_store(settings))
+    workers.stop_with_parent()
     # While a thread computes, the event loop waits this long for each turn; the default is 5 ms.
     sys.setswitchinterval(0.0005)
     bytes(RECYCLED_BYTES)  # glibc recycles blocks up to the size of the largest that it has seen freed
@@ -67,26 +57,26 @@ def start_worker() -> "ASGIApp":
 
 
 def _serve(settings: Settings) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for variable in _THREAD_VARIABLES:
-        os.environ.setdefault(variable, str(max(1, cores // settings.workers)))
+    if folder := settings.registry_folder:
+        try:
+            FileStore(folder)
+        except OSError as error:
+            sys.exit(f"pca-service: cannot use {folder} as the registry: {error.strerror}")
+    workers.share_cores(settings.workers)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     print(
         f"pca-service {version('pca-service')}: http://{host}:{settings.port}/docs, "
         f"with models in {settings.registry_folder or 'memory'}",
         file=sys.stderr,
     )
-    with contextlib.ExitStack() as cleanup:
-        if settings.workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = cleanup.enter_context(
-                tempfile.TemporaryDirectory(prefix="pca-metrics-")
-            )
+    with workers.shared_metrics() if settings.workers > 1 else contextlib.nullcontext():
         uvicorn.run(
             f"{__name__}:{start_worker.__name__}",
             factory=True,
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
+            http="pca_service.web.protocol:Protocol",
             ws="none",
             access_log=False,
             log_level="warning",

@@ -75,6 +75,11 @@ def test_what_would_not_equal_one_fit_is_refused(api, frame):
     assert fit(base_model=first, scaling="standard", features=list(frame))
 
 
+def test_named_parts_are_matched_by_name_even_after_an_unnamed_one(api, frame):
+    ids = [api.fit(part)["model_id"] for part in (frame.to_numpy(), named(frame), named(frame[list("yedcba")]))]
+    assert_close(ok(api.post("/merge", json={"model_ids": ids}))["mean"], frame.mean())
+
+
 def test_align_to_keeps_a_direction_that_the_sign_rule_would_reverse(api):
     def first_component(summary):
         return np.array(api.read(f"/models/{summary['model_id']}/components")["components"][0])

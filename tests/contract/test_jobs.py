@@ -28,6 +28,9 @@ def root(tmp_path_factory):
     FRAME[300:302][list("ycba")].assign(note="x").to_csv(root / "mixed/2.csv", index=False, sep=";", decimal=",")
     FRAME[302:][list("bcay")].to_csv(root / "mixed/deeper/3.csv.gz", index=False)
     (root / "mixed/_SUCCESS").touch()
+    (root / "mixed/0.csv").write_text("a,b,c,y\n")
+    (root / "mixed/_temporary").mkdir()
+    FRAME.to_csv(root / "mixed/_temporary/copy.csv")
     (root / "mixed/again.parquet").symlink_to("1.parquet")
     (root / "leaky/link.csv").symlink_to(outside / "secret.csv")
     (root / "out").symlink_to(outside)
@@ -73,7 +76,7 @@ def test_jobs_are_off_by_default(client):
     refused(client.post("/jobs", json={"source": "x.csv"}), 404, "--data-root")
 
 
-@pytest.mark.parametrize("source", ["mixed", "mixed/**/*.*"])
+@pytest.mark.parametrize("source", ["mixed", "mixed/*", "mixed/**/*.*"])
 def test_a_job_equals_one_fit_of_all_its_files(local, source):
     options = {"target": "y", "cv_folds": "contiguous"}
     summary, whole = model_of(local, submit(local, source, **options)), local.fit(FRAME.to_csv(index=False), **options)
@@ -112,6 +115,14 @@ def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed(root, tmp_path):
         owner.kill()
         assert other.client.read(location)["error"]["type"] == "/problems/job-interrupted"
         refused(other.client.get("/jobs/unknown"), 404)
+
+
+def test_a_cancelled_job_gives_up_its_place_in_the_queue(root):
+    with serving("memory", "--data-root", root, "--max-queue", 1) as server:
+        _, waiting = submit(server.client, "many"), submit(server.client, "mixed")
+        refused(server.client.post("/jobs", json={"source": "mixed"}), 503)
+        server.client.delete(waiting)
+        assert submit(server.client, "mixed")
 
 
 @contextlib.contextmanager

@@ -30,6 +30,15 @@ def upload_begun(server, size, path="/fit"):
         yield connection
 
 
+def is_listening(server):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", server.port))
+
+
+def repeated(value, count, kind=None):
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), pa.array([value], kind))
+
+
 def test_an_acknowledged_model_survives_a_kill_and_a_damaged_one_fails_alone(tmp_path):
     registry = tmp_path / "models"
     with serving(registry) as server:
@@ -73,12 +82,7 @@ def test_sigterm_finishes_the_request_in_flight(tmp_path):
     body = json.dumps({"data": ROWS, "model_id": "last"}).encode()
     with serving(tmp_path) as server, upload_begun(server, len(body)) as connection:
         server.process.terminate()
-
-        def stopped_listening():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", server.port))
-
-        eventually(stopped_listening)
+        eventually(lambda: not is_listening(server))
         connection.sendall(body)
         assert b" 201 " in connection.recv(4096)
     assert (tmp_path / "last.npz").exists()
@@ -126,7 +130,7 @@ def test_a_moving_alias_always_names_a_whole_model(tmp_path):
         (["--host", "0.0.0.0"], "PCA_API_KEY"),
         (["--registry", "memory", "--workers", "2"], "cannot share"),
         (["--port", "many"], "--port"),
-        (["--registry", "/dev/null/models"], "registry"),
+        (["--registry", "/dev/null/models", "--workers", "2"], "registry"),
     ],
 )
 def test_unsafe_or_wrong_settings_refuse_to_start(flags, phrase):
@@ -225,10 +229,46 @@ def test_small_bodies_that_promise_huge_ones_are_refused_under_a_memory_cap():
             (arrow(pa.table({"x": pa.nulls(2 * 10**8)})), ARROW_STREAM, 413),
             (b'{"data": [' + b"[]," * 2 * 10**7 + b"[]]}", "application/json", 422),
             (b'{"index": [' + b"[]," * 2 * 10**7 + b"[]]}", "application/json", 413),
+            (
+                parquet(pa.table({"x": repeated(bytes(10**5), 20_000, pa.binary(10**5))}), store_schema=False),
+                PARQUET,
+                413,
+            ),
             (npy(np.zeros((4098, 4097), np.uint8)), NPY, 413),
         ]:
             refused(server.client.send_table("/fit", content, media_type), status)
-        assert server.client.fit(ROWS)
+        model = server.client.fit(ROWS)["model_id"]
+        labelled = pa.table({"id": repeated("x" * 10**5, 20_000), "a": np.zeros(20_000), "b": np.zeros(20_000)})
+        refused(server.client.send_table("/transform", arrow(labelled), ARROW_STREAM, model_id=model), 413, "labels")
+
+
+def test_a_model_that_could_not_be_read_back_is_never_acknowledged(client):
+    refused(
+        client.send_table("/fit", [[1e100, 1e-100], [2e100, 5e-100], [4e100, 2e-100]], scaling="none"), 422, "units"
+    )
+    names = [letter * (6 << 20) for letter in "abc"]
+    refused(client.send_table("/fit", {"columns": names, "data": np.eye(3).tolist()}), 413, "names")
+
+
+def test_readers_that_stall_block_neither_others_nor_a_shutdown(rng):
+    with serving("memory", "--client-timeout=3") as server, contextlib.ExitStack() as connections:
+        model = server.client.fit(rng.normal(size=(5, 700)))["model_id"]
+        for _ in range(5):
+            connection = connections.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            connection.sendall(f"GET /models/{model}/covariance HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            assert b" 200 " in connection.recv(20)
+        assert server.client.read("/ready")
+        server.process.terminate()
+        server.process.wait(30)
+
+
+def test_workers_stop_when_their_supervisor_is_killed(tmp_path):
+    (temporary := tmp_path / "tmp").mkdir()
+    for _ in range(2):
+        with serving(tmp_path, "--workers=2", TMPDIR=str(temporary)) as server:
+            server.process.kill()
+            eventually(lambda: not is_listening(server))
+    assert len(list(temporary.iterdir())) == 1  # each start clears what the last one left
 
 
 def test_overload_is_a_503_and_a_lost_client_frees_its_place(rng):

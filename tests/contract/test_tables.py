@@ -4,9 +4,12 @@ import csv
 import datetime
 import gzip
 import io
+import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -75,6 +78,13 @@ ORDINARY = {
     "nameless labels last": "\n".join(f"{line},{label}" for line, label in zip(LINES, ["", *LABELS], strict=True)),
     "pandas twice": with_column("", range(5), with_column("Unnamed: 0", range(5)).split("\n")),
     "text": with_column("note", ['"x, y"', '"two\nlines"', "NA", '5" pipe', "2024_01"]),
+    "dates and decimal commas": with_column("day", ["01.02.2024"] * 5, EUROPEAN.replace(",", "@").split())
+    .replace(",", ";")
+    .replace("@", ","),
+    "lists in a cell": with_column("genes", ["1017|1019|7157|4609|5290"] * 5),
+    "title with quotes": '"Big" study\n\n' + CLEAN,
+    "r's numbered write.table": "a,b,c\n" + with_column("", range(1, 6)).partition("\n")[2],
+    "reset_index": with_column("index", range(5)),
     "dates": with_column("day", [f"0{day}.02.2024" for day in range(1, 6)]),
     "empty column": with_column("spare", [""] * 5),
 }
@@ -93,6 +103,23 @@ def test_an_ordinary_file_gives_the_clean_result(client, model, form):
         (CLEAN + "20.53,1202.75,8.125\n", 422, "totals", {"skip_footer": 1}),
         (with_column("name", LABELS) + "\nTotal,20.5,1203,\n,,,\n", 422, "totals", {"skip_footer": 1}),
         (with_column("name", LABELS) + "\nMean,4.106,240.55,1.625", 422, "totals", {"skip_footer": 1}),
+        (with_column("name", LABELS) + "\nTotal,20.5,1203,8\nSD,4,5,3", 422, "skip_footer=2", {"skip_footer": 2}),
+        (with_column("name", LABELS) + "\nMean,4.1,240,1.6\nSD,4,5,3", 422, "skip_footer=2", {"skip_footer": 2}),
+        ("n,a,b\np,1,2\nTotal,1,2\nq,3,5\nTotal,3,5\nTotal,4,7", 422, "totals", None),
+        (
+            ",x,y,z\n" + with_column("", LABELS, ["2020,2021,2022", *LINES[1:]]).replace("1200", "12"),
+            422,
+            "second header",
+            None,
+        ),
+        (CLEAN.replace("c\n", "c\n\ncm,kg,%\n"), 422, "units row", None),
+        ("Jan,120,135,150\nFeb,130,120,150\nMar,150,125,120\nApr,110,140,135", 422, "header=true", None),
+        ("p,true,false\nq,false,true\nr,true,true", 422, "'true'", None),
+        ("p,0,1\nq,3,2\nr,1,5\ns,2,2", 422, "header=true", None),
+        ("?,2.5\n3.1,4.9\n5.2,1.3\n2.2,8.1", 422, "header=true", None),
+        ("plot,1043,877,2210\np,1,2,3\nq,3,1,2", 422, "header=true", None),
+        ("d;a;b\n01.02.2024;1.234;2\n02.02.2024;987;7", 422, "thousands", None),
+        pytest.param("a;b\n" + "1;2\n3;1\n" * 50_000 + "1.234;2", 422, "thousands", None, id="a late mark"),
         (CLEAN + "Source: us\n", 422, "skip_footer", {"skip_footer": 1}),
         (CLEAN.replace("c\n", "c\ncm,kg,%\n"), 422, "units row", None),
         ("size,size,mass\n" + CLEAN, 422, "skip_rows", {"skip_rows": 1}),
@@ -132,7 +159,13 @@ def test_a_header_of_numbers_must_be_declared(client, header):
 
 
 @pytest.mark.parametrize(
-    "text", ["1,2,3\n4,5,6\n7,8,10", "1,2,setosa\n4,5,setosa\n7,9,other", "1,5;2,25\n2;3,5\n4,5;1"]
+    "text",
+    [
+        "1,2,3\n4,5,6\n7,8,10",
+        "1,2,setosa\n4,5,setosa\n7,9,other",
+        "1,5;2,25\n2;3,5\n4,5;1",
+        "# by me\n1,2.5\n3,1\n4,4",
+    ],
 )
 def test_a_first_line_of_ordinary_numbers_is_data(client, text):
     summary = client.fit(text)
@@ -148,6 +181,32 @@ def test_a_bad_cell_is_placed(client, cell, phrase):
     text = "Title\n\n" + CLEAN.replace("5.5", cell).replace("\n0.28", "\n\n0.28")
     problem = refused(client.send_table("/fit", text), 422, "line 7", phrase)
     assert (problem["row"], problem["column"]) == (2, "b")
+
+
+@pytest.mark.parametrize("header", ["country,2020,7,1", "sample,0,5,10", "id,1,2,3", '"","1","2","3"', "plot,0,1,2"])
+def test_numbers_beside_the_labels_name_are_names(client, header):
+    text = header + "\n" + with_column("", LABELS).partition("\n")[2].replace(",2,-8,1", ",2.0,-8,1")
+    assert client.fit(text.replace("1200", "1.2").replace("9.75,3", "9.75,3.5"))["n_samples"] == 5
+
+
+def test_rows_that_only_happen_to_add_up_are_data(client, model):
+    assert client.fit("a,b\n0,0\n0,1\n0,0\n1,0\n1,1")["n_samples"] == 5
+    assert len(client.call("/transform", "a,b,c\n1,1,1\n2,2,2\n3,3,3\n6,6,6", model_id=model)["scores"]) == 4
+
+
+def test_the_decimal_mark_is_found_however_late_it_comes(client):
+    assert client.fit("a;b\n" + "1;2\n3;1\n" * 50_000 + "2,0;1,5")["mean"] == pytest.approx([2, 1.5])
+
+
+def test_polars_files_tensors_and_unusual_labels(client):
+    pl.from_pandas(FRAME).write_ipc(file := io.BytesIO())
+    assert_clean(client.fit(file.getvalue(), ARROW_FILE))
+    months = pa.table(pd.DataFrame({"month": pd.period_range("2024-01", periods=5, freq="M")}))
+    for labels in (pa.array([uuid.UUID(int=i) for i in range(5)]), pa.array([Decimal(10**18 + i) for i in range(5)])):
+        table = months.append_column("id", labels).append_column("v", pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS))
+        summary = client.fit(parquet(table), PARQUET, return_scores=True)
+        assert_clean(summary, ["v[0]", "v[1]", "v[2]"])
+        assert summary["index"] == list(map(str, labels.to_pylist()))
 
 
 @pytest.mark.parametrize("charset", ["windows-1252", "utf-16"])
@@ -220,6 +279,7 @@ def test_a_column_of_lists_is_that_many_columns(client, kind):
 def test_lists_of_unequal_length_are_placed(client):
     table = pa.table({"v": [[1.0, 2.0], [3.0, 4.0], [5.0]]})
     assert refused(client.send_table("/fit", parquet(table), PARQUET), 422, "equally long")["row"] == 2
+    assert client.fit(parquet(table.append_column("x", [[1, 2, 4]])), PARQUET, exclude="v")["features"] == ["x"]
 
 
 @pytest.mark.parametrize("index", [pd.Index([9, 7, 5, 3, 40], name="key"), pd.Index(LABELS), pd.RangeIndex(10, 15)])
@@ -227,6 +287,13 @@ def test_a_stored_pandas_index_labels_the_rows(client, index):
     summary = client.fit(FRAME.set_axis(index).to_parquet(), PARQUET, return_scores=True)
     assert_clean(summary)
     assert summary["index"] == list(index)
+
+
+def test_parquet_with_delta_encoded_text(client):
+    table = pa.table(FRAME.assign(name=LABELS))
+    assert_clean(
+        client.fit(parquet(table, use_dictionary=False, column_encoding={"name": "DELTA_BYTE_ARRAY"}), PARQUET)
+    )
 
 
 def test_arrow_types(client):
@@ -267,6 +334,8 @@ def test_unnamed_columns_are_matched_by_position(client):
     summary = client.fit(ROWS, exclude=["x1"], return_scores=True)
     for rows in (ROWS, ROWS[:, 1:], FRAME[["b", "c"]].to_csv(), FRAME[["b", "c"]].assign(name=LABELS).to_csv()):
         assert_close(client.call("/transform", rows, model_id=summary["model_id"])["scores"], summary["scores"])
+    refused(client.send_table("/transform", "n,b,c\n7,1,2", model_id=summary["model_id"]), 422, "needs 2")
+    refused(client.send_table("/fit", ROWS, skip_rows=1), 422, "only to CSV")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from pca_core import InvalidData, InvalidOption, Model, Moments, Settings, Spectrum, fit
 from pca_core.imputation import Estimator
 from pca_core.regression import contiguous_folds, cross_validate, regress, shuffled_folds
-from pca_core.verification import verify
+from pca_core.verification import verify_components, verify_shapes
 from tests import reference
 from tests.reference import assert_close, signs
 
@@ -54,7 +54,8 @@ def test_components_are_orthonormal_and_scores_uncorrelated(rows, scaling, ddof,
     variances = np.ones(model.rank) if whiten else model.eigenvalues
     assert_close(scores.T @ scores / (len(rows) - ddof), np.diag(variances), 1e-7 if whiten else 1e-9)
     assert_close(model.inverse_transform(scores), rows)
-    verify(model, model.n_features, model.rank)
+    verify_shapes(model, model.n_features, model.rank)
+    verify_components(model)
 
 
 @settings(max_examples=50)
@@ -113,7 +114,7 @@ def test_rounding_adds_no_rank(rng, scaling, offset, shape):
     model = fit(rows * np.logspace(0, 6, shape[1]), scaling=scaling)
     assert model.rank == 3
     assert_close(model.components @ model.components.T, np.eye(3))
-    verify(model, shape[1], 3)
+    verify_components(model)
 
 
 def test_a_constant_column_has_no_weight(rng):

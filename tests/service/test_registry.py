@@ -77,6 +77,7 @@ def test_every_array_is_checked(name, change):
         {"spread": lambda a: np.zeros(10**7)},
         {"columns": lambda a: np.frombuffer(b'{"features":["a"],"named":true,"source_width":1}', np.uint8)},
         {"metadata": {"n_samples": 3}},
+        {"metadata": {"history": {"model_id": "a", "batches": [0] * 500_000}}},
         {"metadata": {"settings": {"scaling": "range", "n_components": 7}}},
     ],
 )

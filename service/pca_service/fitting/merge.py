@@ -15,11 +15,13 @@ from pca_service.schemas.options import JobOptions, KOptions, MergeOptions
 
 def merge(options: MergeOptions, registry: Registry, budget: Budget) -> StoredModel:
     first = registry.get(options.model_ids[0], budget)
-    rows = Summed.of(first)
+    rows, layout = Summed.of(first), first.columns
     for name in options.model_ids[1:]:
         other = registry.get(name, budget)
         _require_same(first, _settings_of(other), repr(other.id))
-        order = order_of(first.columns, other)
+        order = order_of(layout, other)
+        if other.columns.named and not layout.named:  # the first names seen are those that the rest must match
+            layout = other.columns
         moments = other.model.moments.select(np.append(order, len(order)) if other.model.has_target else order)
         rows = add(rows, replace(Summed.of(other), moments=moments), budget)
     reference = registry.get(options.align_to, budget) if options.align_to else None
@@ -51,6 +53,8 @@ def add(rows: Summed, more: Summed, budget: Budget) -> Summed:
         raise IncompatibleModels(
             f"{_name(more)} is repeated, or shares rows with a model before it. They would count twice."
         )
+    if sum(part.moments.count + part.dropped_rows for part in (rows, more)) >= 2**53:
+        raise IncompatibleModels("Together the models have more rows than can be counted exactly.")
     budget.check_fit(rows.moments.count + more.moments.count, len(rows.columns.features))
     return replace(
         rows,

@@ -29,8 +29,7 @@ def find_files(root: Path, source: str) -> list[Path]:
         if real.is_dir():
             seen.add(real)
             for child in sorted(real.iterdir()):
-                # Spark and its kin leave markers and half-written output under such names.
-                if not child.name.startswith((".", "_")):
+                if not _is_scratch(child.name):
                     yield from walk(child, named=False)
         elif named or path.name.lower().endswith(SUFFIXES):
             if not real.is_file():
@@ -45,13 +44,23 @@ def find_files(root: Path, source: str) -> list[Path]:
         if (root / relative).exists():
             files = list(walk(root / relative, named=True))
         else:
-            matches = (path for path in sorted(root.glob(str(relative))) if not path.name.startswith("."))
+            spelt_out = set(relative.parts)
+            matches = (
+                path
+                for path in sorted(root.glob(str(relative)))
+                if not any(map(_is_scratch, set(path.relative_to(root).parts) - spelt_out))
+            )
             files = [file for match in matches for file in walk(match, named=False)]
     except (ValueError, OSError, RuntimeError):
         raise refusal from None
     if not files:
         raise refusal
     return files
+
+
+def _is_scratch(name: str) -> bool:
+    """Spark, notebooks and their kin keep copies and half-written output under such names."""
+    return name.startswith((".", "_"))
 
 
 def open_file(root: Path, relative: Path) -> Body:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from pca_service.errors import Unavailable
+from pca_core import PcaError
+from pca_service.errors import ServiceError, Unavailable
 from pca_service.fitting.scan import Scan
 from pca_service.jobs.parts import Part
 
@@ -42,11 +43,11 @@ def run_on_dask(address: str, parts: Sequence[Part], scan: ScanPart, combine: Co
     except (OSError, ValueError):
         raise Unavailable(f"The Dask scheduler at {address} cannot be reached. Check that it is running.") from None
     with client:
-        level = [client.submit(scan, part, key=f"scan-{client.id}-{part.number}") for part in parts]
+        level = [client.submit(_attempt, scan, part, key=f"scan-{client.id}-{part.number}") for part in parts]
         # Only unfinished tasks are held on to, so that workers can drop each result once it is added in.
         pending = dict(zip(level, parts, strict=True))
         while len(level) > 1:
-            level = [client.submit(combine, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+            level = [client.submit(_attempt, combine, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         whole, last_progress = sum(part.size for part in parts) or 1, time.monotonic()
         while not level[0].done():
             pending = {task: part for task, part in pending.items() if not task.done()}
@@ -57,7 +58,17 @@ def run_on_dask(address: str, parts: Sequence[Part], scan: ScanPart, combine: Co
                 last_progress = time.monotonic()
             time.sleep(_POLL_SECONDS)
         try:
-            result: Scan = level[0].result()
+            result: Scan | Exception = level[0].result()
         except (distributed.CancelledError, distributed.KilledWorker, OSError):
             raise Unavailable(f"The Dask scheduler at {address} was lost, or its workers keep dying.") from None
+        if isinstance(result, Exception):
+            raise result
         return result
+
+
+def _attempt(step: Callable[..., Scan], *inputs: object) -> Scan | Exception:
+    """A refusal travels as a value: raised, it would put the cells that it quotes in the cluster's logs."""
+    try:
+        return next((each for each in inputs if isinstance(each, Exception)), None) or step(*inputs)
+    except (ServiceError, PcaError) as refusal:
+        return refusal

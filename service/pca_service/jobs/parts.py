@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pca_core import PcaError
 from pca_service.budget import Budget
-from pca_service.errors import InvalidTable, ServiceError
-from pca_service.fitting.plan import Plan
+from pca_service.errors import EmptyTable, InvalidTable, ServiceError
+from pca_service.fitting.plan import Plan, Tally
 from pca_service.fitting.scan import Scan, scan
 from pca_service.jobs.data_root import open_file
 from pca_service.schemas.options import TableOptions
@@ -57,10 +57,14 @@ class PartReader:
                 row += rows
             return parts
 
-    def table(self, part: Part) -> Table:
+    def table(self, part: Part) -> Table | None:
+        """None for a file with no rows, which partitioned data often has."""
         body = open_file(self.root, part.path)
         if part.groups is None:
-            return unwrap(body, "text/csv", self.budget).table(self.options, self.budget)
+            try:
+                return unwrap(body, "text/csv", self.budget).table(self.options, self.budget)
+            except EmptyTable:
+                return None
         from pca_service.tables.formats import parquet
 
         return parquet.read(body, self.options, self.budget, part.groups)
@@ -75,7 +79,8 @@ class PartReader:
     ) -> Scan:
         """Scan a part with its columns in the order of `names`, the first file's."""
         with naming(part.path):
-            table = self.table(part)
+            if (table := self.table(part)) is None:
+                return Scan(Tally.none(width), part_rows=(0,))
             sources = _match(table, names, width, plan)
 
             def pieces() -> Iterator[Piece]:

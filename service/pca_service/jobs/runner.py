@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -34,11 +34,12 @@ class FileSource:
         self._reader, self._executor, self._report = reader, executor, report
         parts = (part for file in files for part in reader.split(file))
         self._parts = [replace(part, number=number) for number, part in enumerate(parts)]
-        if not self._parts:
-            raise InvalidTable("The files have no rows.")
-        with naming(self._parts[0].path):
-            self.table = reader.table(self._parts[0])
-            self.first = next(self.table.pieces(frozenset()))
+        for part in self._parts:
+            with naming(part.path):
+                if table := reader.table(part):
+                    self.table, self.first = table, next(table.pieces(frozenset()))
+                    return
+        raise InvalidTable("The files have no rows.")
 
     def scan(self, plan: Plan) -> Scan:
         scan = partial(self._reader.scan, names=self.table.names, width=self.table.width, plan=plan)
@@ -55,7 +56,9 @@ class JobRunner:
         self._budget = Budget(limits, blas=blas)
         self._task_budget = Budget(limits) if settings.dask_scheduler else self._budget
         self._thread = ThreadPoolExecutor(1, "job")
-        self._places = threading.Semaphore(1 + settings.max_queue)
+        self._capacity = 1 + settings.max_queue
+        self._accepted: dict[str, tuple[Future[None], contextlib.ExitStack]] = {}
+        self._accepting = threading.Lock()
         self._stopping = False
 
     def submit(self, options: SubmitOptions) -> Job:
@@ -72,12 +75,13 @@ class JobRunner:
             n_files=len(files),
         )
         self.ledger.forget_old()
-        if not self._places.acquire(blocking=False):
-            raise Busy("Too many jobs are waiting (PCA_MAX_QUEUE). Try again when one has finished.")
-        with contextlib.ExitStack() as held:
-            held.callback(self._places.release)
-            held.enter_context(self.ledger.claim(job))
-            self._thread.submit(self._run, job.job_id, options, reader, files, held.pop_all())
+        with self._accepting, contextlib.ExitStack() as claim:
+            self._release_ended()
+            if len(self._accepted) >= self._capacity:
+                raise Busy("Too many jobs are waiting (PCA_MAX_QUEUE). Try again when one has finished.")
+            claim.enter_context(self.ledger.claim(job))
+            held = claim.pop_all()
+            self._accepted[job.job_id] = self._thread.submit(self._run, job.job_id, options, reader, files, held), held
         return job
 
     def cancel(self, job_id: str) -> Job:
@@ -88,6 +92,15 @@ class JobRunner:
     def stop(self) -> None:
         self._stopping = True
         self._thread.shutdown()
+
+    def _release_ended(self) -> None:
+        """Any worker may have cancelled a job that waits here."""
+        for job_id, (future, held) in list(self._accepted.items()):
+            if future.done():
+                del self._accepted[job_id]
+            elif self.ledger.get(job_id).state == "cancelled" and future.cancel():
+                del self._accepted[job_id]
+                held.close()
 
     def _run(
         self,

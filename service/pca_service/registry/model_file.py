@@ -1,6 +1,7 @@
 """The model file: one .npz of float64 arrays and two JSON documents. docs/model-file.md describes it."""
 
 import contextlib
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,14 +13,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pca_core import Model, Moments, Settings
 from pca_core.arrays import Array
-from pca_core.verification import verify
+from pca_core.verification import verify_components, verify_shapes
 from pca_service.budget import Budget
-from pca_service.errors import InvalidModelFile, InvalidTable, UnreadableBody, quote, shorten
+from pca_service.errors import InvalidModelFile, InvalidTable, LimitExceeded, UnreadableBody, quote, shorten
 from pca_service.registry.stored import Columns, History, StoredModel
 from pca_service.tables.formats import npy
 
 FORMAT_VERSION = 1
-_LONGEST_DOCUMENT = 32 << 20
+_LONGEST = {"metadata": 4 << 20, "columns": 16 << 20}
 
 Size = Annotated[int, Field(ge=1, lt=2**53)]
 
@@ -60,6 +61,9 @@ def write(stored: StoredModel, file: IO[bytes]) -> None:
         "components": model.components,
         "cv_rmse": model.cv_rmse,
     }
+    for name, most in _LONGEST.items():
+        if members[name].size > most:
+            raise LimitExceeded(f"A model's {name} may take {most >> 20} MB. Shorten the column names, or merge less.")
     np.savez(file, allow_pickle=False, **{name: array for name, array in members.items() if array is not None})
 
 
@@ -76,7 +80,7 @@ def read(file: IO[bytes], budget: Budget, *, trusted: bool = True) -> StoredMode
         if not trusted:
             budget.check_width(metadata.n_features)
             budget.check_fit(metadata.n_samples, metadata.n_features)
-            budget.check_expansion(size, sum(member.compress_size for member in archive.infolist()))
+            budget.check_expansion(size, file.seek(0, io.SEEK_END))
         budget.expect(10 * size)
         columns = Columns.model_validate_json(_document(archive, "columns"), strict=True)
         side = metadata.n_features + 1
@@ -91,7 +95,9 @@ def read(file: IO[bytes], budget: Budget, *, trusted: bool = True) -> StoredMode
         bounds, cv_rmse = (array(n) if f"{n}.npy" in archive.namelist() else None for n in ("bounds", "cv_rmse"))
         moments = Moments(metadata.n_samples, array("shift"), array("offset"), array("spread"), bounds)
         model = Model(metadata.settings, moments, array("scale"), array("eigenvalues"), array("components"), cv_rmse)
-        verify(model, metadata.n_features, metadata.rank)
+        verify_shapes(model, metadata.n_features, metadata.rank)
+        if not trusted:
+            verify_components(model)
         if (len(columns.features), len(columns.with_target)) != (model.n_features, moments.width):
             raise ValueError("its names do not match its arrays")
         return StoredModel(model, columns, metadata.history)
@@ -128,7 +134,7 @@ def _metadata(archive: zipfile.ZipFile) -> Metadata:
 
 
 def _document(archive: zipfile.ZipFile, name: str) -> bytes:
-    return _member(archive, name, _LONGEST_DOCUMENT).tobytes()
+    return _member(archive, name, _LONGEST[name]).tobytes()
 
 
 def _member(archive: zipfile.ZipFile, name: str, most_bytes: int) -> np.ndarray[Any, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
@@ -11,6 +11,9 @@ from pca_core.limits import LimitKind, Limits
 from pca_service.schemas.options import Name
 from pca_service.schemas.replies import FitWarning, IgnoredColumn
 
+Item = TypeVar("Item")
+# Describing every fault of a long list would take far more memory than the file that held it.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 Rows = Annotated[int, Field(ge=0, lt=2**53)]
 
 
@@ -22,10 +25,10 @@ class Columns(BaseModel):
     named: bool
     """False if the names were made up, so that new rows are matched by position."""
     source_width: int
-    positions: list[NonNegativeInt] | None = None
+    positions: Items[NonNegativeInt] | None = None
     """Where unnamed features, then the target, stood among `source_width` columns. None: in order."""
     index_column: str | None = None
-    ignored: list[IgnoredColumn] = []
+    ignored: Items[IgnoredColumn] = []
 
     @property
     def with_target(self) -> list[str]:
@@ -48,14 +51,14 @@ class History(BaseModel):
 
     model_id: Name
     created_at: str = Field(default_factory=now)
-    batches: list[str]
+    batches: Items[str]
     """A random mark for each set of rows that went in, so that no merge counts one twice."""
-    parents: list[str] = []
+    parents: Items[str] = []
     dropped_rows: Rows = 0
     filled_cells: Rows = 0
     fills_with_mean: bool = False
-    warnings: list[FitWarning] = []
-    alignment: list[float] | None = None
+    warnings: Items[FitWarning] = []
+    alignment: Items[float] | None = None
 
 
 @dataclass(frozen=True)

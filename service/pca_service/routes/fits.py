@@ -58,7 +58,7 @@ def _with_scores(call: Call, table: Table, plan: Plan, stored: StoredModel, opti
     call.budget.check_result(
         call.exchange.rows * k, "Leave out return_scores, and send the rows to /transform in parts."
     )
-    rows = Rows(table, plan.selection(table), Labels(table, options.index_column), partial(repair, plan))
+    rows = Rows(table, plan.selection(table), Labels(table, options.index_column, call.budget), partial(repair, plan))
     scores = stack(each_batch(call, rows, model.n_features * k, 0, lambda m: model.transform(m[:, : model.n_features])))
     index = rows.labels.all()
     if plan.missing == "drop":

@@ -107,7 +107,7 @@ def get_regression(call: Call, options: ViewOptions) -> Reply:
 def download_model(call: Call, options: OfModel) -> Reply:
     """Download a model's file."""
     stored = call.model(options.model_id)  # so that a damaged file fails now, not when the backup is needed
-    call.budget.expect(10 * stored.model.nbytes)
+    call.budget.expect(30 * stored.model.nbytes)
     with call.registry.open_file(stored.id) as file:
         chunks = list(iter(partial(file.read, STEP_BYTES), b""))
     return Reply(chunks, _FILE_TYPE, {"content-disposition": f'attachment; filename="{stored.id}.npz"'})

@@ -45,8 +45,7 @@ def inverse_transform(call: Call, options: InverseOptions) -> Reply:
     """
     stored, table = call.model(options.model_id), call.table(options)
     model, names = stored.model, stored.columns.features
-    # Scores that we wrote as a file have their labels in a column of this name.
-    labels = Labels(table, options.index_column or ("index" if table.names and "index" in table.names else None))
+    labels = Labels(table, options.index_column, call.budget)
     positions = score_positions(table, labels.columns)
     rows = Rows(table, Selection(table, positions, 0, "Every score is needed."), labels, None)
     data = stack(each_batch(call, rows, len(names) * len(positions), len(names), model.inverse_transform))
@@ -80,7 +79,9 @@ def outliers(call: Call, options: OutlierOptions) -> Reply:
     )
     parts = each_batch(call, rows, 3 * len(features) * k, 8, lambda matrix: find_outliers(model, matrix, k, limits))
     t2, q, flags = (np.concatenate([getattr(part, name) for part in parts]) for name in ("t2", "q", "is_outlier"))
-    flagged = zip(np.flatnonzero(flags).tolist(), chain.from_iterable(part.causes for part in parts), strict=True)
+    causes = [[features[j] for j in positions] for part in parts for positions in part.causes]
+    call.budget.check_text(sum(map(len, chain.from_iterable(causes))))
+    flagged = zip(np.flatnonzero(flags).tolist(), causes, strict=True)
     content = {
         "n_components": k,
         "t2": t2,
@@ -88,7 +89,7 @@ def outliers(call: Call, options: OutlierOptions) -> Reply:
         "t2_limit": limits.t2,
         "q_limit": limits.q,
         "is_outlier": flags,
-        "causes": [{"row": row, "features": [features[j] for j in causes]} for row, causes in flagged],
+        "causes": [{"row": row, "features": names} for row, names in flagged],
     }
     return _per_row(call, rows, ["t2", "q", "is_outlier"], np.column_stack([t2, q, flags]), content, ("is_outlier",))
 

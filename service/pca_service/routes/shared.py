@@ -86,7 +86,7 @@ def new_rows(
     """The request's rows as the model's features. `extra` names one more column to gather."""
     table, model = call.table(options), stored.model
     missing = options.missing or ("mean" if may_default and stored.history.fills_with_mean else "error")
-    labels = Labels(table, options.index_column or _remembered_index(table, stored))
+    labels = Labels(table, options.index_column or _remembered_index(table, stored), call.budget)
     positions = feature_positions(table, stored.columns, labels.columns, with_target=False)
     selection = Selection(table, positions, 0 if missing == "error" else len(positions), _MISSING_ADVICE)
     repair = None if missing == "error" else _repair(model, missing, call.budget)

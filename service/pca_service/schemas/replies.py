@@ -29,11 +29,15 @@ class Problem(Schema):
 
 
 class IgnoredColumn(Schema):
+    model_config = ConfigDict(extra="ignore")
+
     name: str
     reason: str
 
 
 class FitWarning(Schema):
+    model_config = ConfigDict(extra="ignore")
+
     code: str
     detail: str
 

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import length_hint
 
 import numpy as np
 
+from pca_service.budget import Budget
 from pca_service.tables.names import Names
 from pca_service.tables.table import Kind, Piece, Table
 
-_is_counter = re.compile(r"|Unnamed: 0(\.\d+)?").fullmatch
+_is_counter = re.compile(r"|index|rownames|\.\.\.1|Unnamed: 0(\.\d+)?").fullmatch
 
 
 def label_columns(table: Table, index_column: str | None) -> list[int]:
@@ -17,8 +20,8 @@ def label_columns(table: Table, index_column: str | None) -> list[int]:
     if table.names is None:
         return chosen
     # A table that has been through pandas twice has two counters.
-    counters = [j for j, name in enumerate(table.names[:3]) if _is_counter(name.strip()) and (name or not j)]
-    ids = [j for j, name in enumerate(table.names) if len(name) < 9 and name.strip().lower() == "id"]
+    counters = [j for j, _ in takewhile(lambda pair: _is_counter(pair[1].strip()), enumerate(table.names))]
+    ids = [j for j, name in enumerate(table.names) if name.strip() in ("id", "ID", "Id", "iD", "Unnamed: 0")]
     return [*chosen, *table.index_columns, *counters, *ids]
 
 
@@ -31,7 +34,8 @@ def text_label_columns(piece: Piece) -> list[int]:
 
 
 class Labels:
-    def __init__(self, table: Table, index_column: str | None) -> None:
+    def __init__(self, table: Table, index_column: str | None, budget: Budget) -> None:
+        self._budget, self._characters = budget, 0
         self.columns = label_columns(table, index_column)
         self._index = table.index if index_column is None else None
         self._found: dict[int, list[object]] = {}
@@ -42,7 +46,9 @@ class Labels:
             self._found = {position: [] for position in self.columns[:1] or text_label_columns(piece)}
         self._is_first = False
         for position, cells in self._found.items():
-            cells += piece.cells(position)
+            cells += (added := piece.cells(position))
+            self._characters += sum(map(length_hint, added))
+            self._budget.check_text(self._characters)
 
     def all(self) -> list[object] | None:
         if self._index is not None:

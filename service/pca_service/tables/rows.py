@@ -65,7 +65,9 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
     wanted = columns.with_target if with_target else columns.features
     if table.names is not None and columns.named:
         return range(table.width) if table.names == wanted else Names(table.names).require(wanted, "the model needs")
-    if not columns.named and table.width == columns.source_width:  # laid out like the table that was fitted
+    if (
+        not (columns.named or table.names) and table.width == columns.source_width
+    ):  # laid out like the table that was fitted
         positions = (columns.positions or range(table.width))[: len(wanted)]
         if not labels or set(labels).isdisjoint(positions):
             return positions

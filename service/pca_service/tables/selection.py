@@ -57,7 +57,7 @@ class Selection:
         line = f" (line {piece.line(row)})" if piece.line else ""
         if is_stray:
             cells, kinds = piece.columns[position]
-            fault = f"is {quote(cells[row])}, not a number. {self._remedy(kinds[row], bool(line), first_row + row)}"
+            fault = f"is {quote(cells[row])}, not a number. {self._remedy(kinds, row, bool(line), first_row)}"
         elif np.isnan(value):
             fault = f"is missing. {self._advice}"
         elif np.isinf(value):
@@ -67,14 +67,16 @@ class Selection:
         row += first_row
         return InvalidCell(f"Row {row}{line}, column {quote(name)} {fault}", row=row, column=shorten(name))
 
-    def _remedy(self, kind: int, is_text_file: bool, row: int) -> str:
+    def _remedy(self, kinds: NDArray[np.uint8], row: int, is_text_file: bool, first_row: int) -> str:
         if self._table.numbers_only:
             return "In a matrix without column names, every cell is a number or null."
-        remedy = "Correct it, mark it as missing, or leave the column out with exclude."
+        if len(kinds) > 1 and (kinds == Kind.TEXT).all():
+            return "The column holds text, and features and targets must be numbers."
+        kind, remedy = kinds[row], "Correct it, mark it as missing, or leave the column out with exclude."
         if kind == Kind.MISSPELT and is_text_file:
             return f"For a thousands separator or a decimal comma, give decimal as '.' or ','. If not: {remedy}"
         if kind == Kind.MISSPELT:
-            return f"Numbers must be sent as numbers, not in strings or lists. {remedy}"
-        if is_text_file and row == 0:
+            return f"Numbers must not be in strings, and lists must be equally long. {remedy}"
+        if is_text_file and first_row + row == 0:
             return f"If this is a units row, delete it; for a two-row header, give skip_rows=1. If not: {remedy}"
         return remedy

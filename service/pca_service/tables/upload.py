@@ -10,8 +10,9 @@ from typing import Any
 
 from python_multipart.multipart import parse_options_header
 
+from pca_core import InvalidOption
 from pca_service.budget import BLOCKING, HEAVY, Budget
-from pca_service.errors import InvalidTable, UnreadableBody, UnsupportedMediaType, quote
+from pca_service.errors import EmptyTable, UnreadableBody, UnsupportedMediaType, quote
 from pca_service.schemas.options import TableOptions
 from pca_service.tables.body import STEP_BYTES, Body, Spool
 from pca_service.tables.form import Form
@@ -35,7 +36,10 @@ class Upload:
 
     def table(self, options: TableOptions, budget: Budget) -> Table:
         if self.content is None:
-            raise InvalidTable('There are no rows. Send JSON with "data", or a file with its Content-Type.')
+            raise EmptyTable('There are no rows. Send JSON with "data", or a file with its Content-Type.')
+        is_delimited = isinstance(self.content, tuple) and self.content[0] is DELIMITED
+        if (options.skip_rows or options.skip_footer) and not is_delimited:
+            raise InvalidOption("skip_rows and skip_footer apply only to CSV. Leave those rows out of the table.")
         if isinstance(self.content, Table):
             return self.content
         format, body = self.content

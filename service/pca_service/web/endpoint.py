@@ -49,8 +49,7 @@ class Endpoint:
                     body = await exchange.read_rest(chunks, spool, partial(self._check_size, exchange))
                     if await self._answer_inline(route, exchange, body):
                         return
-                async with lane.run(partial(self._perform, route, exchange, body), exchange) as reply:
-                    await exchange.reply(reply, route.operation.status)
+                await lane.run(partial(self._perform, route, exchange, body), exchange, route.operation.status)
                 return
 
     async def _answer_inline(self, route: Route, exchange: Exchange, body: Body) -> bool:

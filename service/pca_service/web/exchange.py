@@ -90,12 +90,10 @@ class Exchange:
             return
         for chunk in reply.chunks:
             for start in range(0, len(chunk), STEP_BYTES):
-                with _Deadline(self._timeout):
-                    part = memoryview(chunk)[start : start + STEP_BYTES]
-                    await self._send({"type": "http.response.body", "body": part, "more_body": True})
+                part = memoryview(chunk)[start : start + STEP_BYTES]
+                await self._send({"type": "http.response.body", "body": part, "more_body": True})
                 await asyncio.sleep(0)  # a fast reader never blocks the socket, and others need a turn
-        with _Deadline(self._timeout):
-            await self._send({"type": "http.response.body"})
+        await self._send({"type": "http.response.body"})
 
 
 class _Deadline:

@@ -7,7 +7,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from pca_service.blas import BlasThreads
@@ -18,6 +18,7 @@ from pca_service.web.exchange import Exchange, Reply
 
 SMALL_BYTES = 1 << 19  # read without asking for a place
 LIGHT_BYTES = 1 << 22
+_LARGE_REPLY_BYTES = 1 << 24
 
 
 class Lane:
@@ -41,14 +42,17 @@ class Lane:
         finally:
             self._admitted -= 1
 
-    @contextlib.asynccontextmanager
-    async def run(self, work: Callable[[Budget], Reply], exchange: Exchange) -> AsyncIterator[Reply]:
-        """The place is held until the reply is sent, since until then the reply is in memory."""
+    async def run(self, work: Callable[[Budget], Reply], exchange: Exchange, status: int) -> None:
         has_to_wait = self._places.locked()
         async with self._places:
             if has_to_wait and await _has_left(exchange):
                 raise ClientGone("The client went away while it waited.")
-            yield await asyncio.get_running_loop().run_in_executor(self._threads, work, self._budget)
+            reply = await asyncio.get_running_loop().run_in_executor(self._threads, work, self._budget)
+            # A large reply keeps its place while it takes up memory. A slow reader of a small one blocks nobody.
+            if sum(map(len, reply.chunks)) > _LARGE_REPLY_BYTES:
+                await exchange.reply(reply, status)
+                return
+        await exchange.reply(reply, status)
 
 
 class Lanes:

@@ -1,6 +1,7 @@
 """Arrow's stream and file formats, read in place."""
 
 import struct
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -12,31 +13,31 @@ from pca_service.tables.formats import Chunks, Frame, columnar
 from pca_service.tables.table import Table
 
 _FILE_MAGIC = b"ARROW1"
-_MESSAGE_START = b"\xff\xff\xff\xff"
-_END_OF_STREAM = _MESSAGE_START + bytes(4)
+_END_OF_STREAM = b"\xff" * 4 + bytes(4)
 
 
 def read(body: Body, options: TableOptions, budget: Budget) -> Table:
     budget.expect(body.size / 4)
     with columnar.reading("Arrow"):
-        stream = pa.py_buffer(body.data)
-        if body.read(0, len(_FILE_MAGIC)) == _FILE_MAGIC:
-            # A file is a stream between padding and a footer. Reading only that stream leaves one path to check.
-            pa.ipc.open_file(stream)
-            stream = stream.slice(body.read(0, 128).index(_MESSAGE_START))
-        elif body.read(body.size - 8, body.size) != _END_OF_STREAM:
+        data, is_file = pa.py_buffer(body.data), body.read(0, len(_FILE_MAGIC)) == _FILE_MAGIC
+        if not is_file and body.read(max(0, body.size - 8), body.size) != _END_OF_STREAM:
             raise ValueError("the stream lacks its end marker. Close the writer before sending it.")
-        count = decoded = 0
-        try:
-            for message in pa.ipc.MessageReader.open_stream(stream):
-                if message.type != "schema":
-                    rows, size = _measure(message)
-                    count, decoded = count + rows, decoded + size
-        except struct.error:
-            raise ValueError("a batch's header is malformed") from None
+        count = decoded = work = 0
+        for message in _listed_messages(data) if is_file else pa.ipc.MessageReader.open_stream(data):
+            if message.type != "schema":
+                rows, size = _measure(message)
+                count, decoded = count + rows, decoded + size
+                budget.expect(body.size / 4 + (work := work + 200_000))
+                body.release()
         budget.check_expansion(decoded, body.size)
-        schema = pa.ipc.open_stream(stream).schema
-        return columnar.as_table("Arrow", schema, count, lambda _: pa.ipc.open_stream(stream), body, budget)
+        open_reader = pa.ipc.open_file if is_file else pa.ipc.open_stream
+
+        def batches(rows: int) -> Iterable[Any]:
+            reader = open_reader(data)
+            found: Iterable[Any] = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+            return found
+
+        return columnar.as_table("Arrow", open_reader(data).schema, count, batches, body, budget)
 
 
 def write(frame: Frame, media_type: str) -> Chunks:
@@ -46,31 +47,52 @@ def write(frame: Frame, media_type: str) -> Chunks:
     return [memoryview(sink.getvalue()).cast("B")]
 
 
+def _listed_messages(file: Any) -> Iterator[Any]:
+    """The dictionaries and batches that a file's footer points to."""
+    pa.ipc.open_file(file)
+    end = file.size - len(_FILE_MAGIC) - 4
+    footer = _Flatbuffer(memoryview(file)[end - struct.unpack_from("<i", file, end)[0] : end])
+    for listing in (2, 3):
+        for offset, _, _ in footer.structs(listing, "<qqq"):
+            yield pa.ipc.read_message(file.slice(offset))
+
+
 def _measure(message: Any) -> tuple[int, int]:
-    """A batch's rows and its size once decompressed. pyarrow tells neither until it has allocated it all.
-
-    Field numbers are those of Message.fbs in the Arrow format.
-    """
-    header = memoryview(message.metadata)
-
-    def number(code: str, at: int) -> int:
-        return int(struct.unpack_from("<" + code, header, at)[0])
-
-    def field(table: int, index: int) -> int:
-        vtable, slot = table - number("i", table), 4 + 2 * index
-        offset = number("H", vtable + slot) if slot < number("H", vtable) else 0
-        return offset and table + offset
-
-    def follow(at: int) -> int:
-        return at + number("I", at)
-
-    batch = follow(field(follow(0), 2))
-    if message.type == "dictionary":
-        batch = follow(field(batch, 1))
-    rows = number("q", field(batch, 0)) if field(batch, 0) and message.type != "dictionary" else 0
-    if not field(batch, 3):
+    """A batch's rows and its size once decompressed. pyarrow tells neither until it has allocated it all."""
+    is_dictionary, batch = message.type == "dictionary", _Flatbuffer(memoryview(message.metadata)).table(2)
+    batch = batch.table(1) if is_dictionary else batch
+    rows = 0 if is_dictionary else batch.integer(0)
+    if not batch.find(3):  # no compression
         return rows, 0
-    buffers = follow(field(batch, 2))
-    spans = struct.iter_unpack("<qq", header[buffers + 4 : buffers + 4 + 16 * number("I", buffers)])
     # Each compressed buffer begins with its full length.
-    return rows, sum(max(0, struct.unpack_from("<q", message.body, at)[0]) for at, length in spans if length)
+    lengths = (struct.unpack_from("<q", message.body, at)[0] for at, length in batch.structs(2, "<qq") if length)
+    return rows, sum(max(0, length) for length in lengths)
+
+
+class _Flatbuffer:
+    """Just enough to read a table's fields, by their numbers in Arrow's Message.fbs and File.fbs."""
+
+    def __init__(self, data: memoryview, pointer: int = 0) -> None:
+        self._data = data
+        self._start = pointer + self._read("<I", pointer)
+
+    def find(self, field: int) -> int:
+        """Where the field is, or 0 if it is absent."""
+        layout, slot = self._start - self._read("<i", self._start), 4 + 2 * field
+        offset = self._read("<H", layout + slot) if slot < self._read("<H", layout) else 0
+        return offset and self._start + offset
+
+    def integer(self, field: int) -> int:
+        return (at := self.find(field)) and self._read("<q", at)
+
+    def table(self, field: int) -> "_Flatbuffer":
+        return _Flatbuffer(self._data, self.find(field))
+
+    def structs(self, field: int, layout: str) -> Iterator[tuple[int, ...]]:
+        if at := self.find(field):
+            at += self._read("<I", at)
+            size = self._read("<I", at) * struct.calcsize(layout)
+            yield from struct.iter_unpack(layout, self._data[at + 4 : at + 4 + size])
+
+    def _read(self, layout: str, at: int) -> int:
+        return int(struct.unpack_from(layout, self._data, at)[0])

@@ -1,17 +1,19 @@
 """Arrow's record batches as pieces, and back. Arrow files and Parquet both come through here."""
 
 import contextlib
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from pca_core.arrays import Array
 from pca_service.budget import Budget
-from pca_service.errors import InvalidCell, InvalidTable, UnreadableBody, quote, shorten
+from pca_service.errors import InvalidTable, UnreadableBody, shorten
 from pca_service.tables.body import Body
 from pca_service.tables.cells import Typed
 from pca_service.tables.formats import Frame
@@ -21,13 +23,23 @@ Batches = Callable[[int], Iterable[Any]]
 """Starts a pass over a file's record batches, of about the number of rows given."""
 
 _SPELLING = Typed()
+_FLOATS = (pa.float32(), pa.float64())
 
 
 @contextlib.contextmanager
 def reading(format_name: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, OverflowError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        OverflowError,
+        EOFError,
+        struct.error,
+    ) as error:
         reason = shorten(str(error).partition("\n")[0], 150)
         raise UnreadableBody(f"The {format_name} file is truncated or damaged: {reason}") from None
 
@@ -42,7 +54,7 @@ def as_table(
     first_row: int = 0,
 ) -> Table:
     """A column of lists of numbers becomes a column for each position in the lists."""
-    kinds = schema.types
+    kinds = [kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind for kind in schema.types]
     if not count or not kinds:
         raise InvalidTable(f"The {format_name} table has no rows, or no columns.")
     spans = [_list_length(batches, j) if _is_vector(kind) else None for j, kind in enumerate(kinds)]
@@ -52,11 +64,13 @@ def as_table(
     names: list[str] = []
     for name, span in zip(schema.names, spans, strict=True):
         names += [f"{name}[{i}]" for i in range(span)] if span else [name]
-    plain = [types.is_integer(kind) or kind in (pa.float32(), pa.float64()) for kind in kinds]
-    budget.expect(2000 * len(kinds) + 200 * count * (spans.count(None) - sum(plain)))
+    # Integers under an extension type, such as pandas' periods, are codes and not quantities.
+    coded = {j for j, field in enumerate(schema) if b"ARROW:extension:name" in (field.metadata or ())}
+    plain = [(types.is_integer(kind) or kind in _FLOATS) and j not in coded for j, kind in enumerate(kinds)]
+    budget.expect(2000 * len(kinds) + (200 * count + body.size) * (spans.count(None) - sum(plain)))
 
     @np.errstate(all="ignore")
-    def piece(batch: Any, keep: frozenset[int], row: int) -> Piece:
+    def piece(batch: Any, keep: frozenset[int]) -> Piece:
         blocks: list[Array] = []
         columns: dict[int, Column] = {}
         position = 0
@@ -64,17 +78,20 @@ def as_table(
             fields = list(group)
             if is_plain:
                 run = batch if len(fields) == len(kinds) else batch.select(fields)
-                tensor = run.to_tensor(null_to_nan=True, row_major=False) if _is_uniform(run) else None
-                blocks.append(np.asarray(tensor, np.float64) if tensor is not None else _stacked(run))
+                blocks.append(_matrix(run, {kinds[j] for j in fields}))
                 for kept in keep.intersection(range(position, position + len(fields))):
                     columns[kept] = _SPELLING.column(run.column(kept - position).to_pylist())[1]
                 position += len(fields)
                 continue
             for j in fields:
                 if span := spans[j]:
-                    blocks.append(_vectors(batch.column(j), span, schema.names[j], row))
+                    numbers, ragged = _vectors(_storage(batch.column(j)), span)
+                    blocks.append(numbers)
+                    columns |= {position: ragged} if ragged else {}
                 else:
-                    numbers, columns[position] = _other(batch.column(j))
+                    numbers, columns[position] = (
+                        _as_text(batch.column(j)) if j in coded else _other(batch.column(j), budget)
+                    )
                     blocks.append(numbers[:, None])
                 position += span or 1
         return Piece(blocks[0] if len(blocks) == 1 else np.hstack(blocks), columns)
@@ -82,16 +99,16 @@ def as_table(
     def pieces(keep: frozenset[int]) -> Iterator[Piece]:
         # Each column has a fixed cost in every piece, so many columns call for more rows.
         step = min(max(PIECE_CELLS // width, min(256, len(kinds))), 1 << 16)
-        row = first_row
+        row = 0
         with reading(format_name):
             for batch in batches(step):
                 batch.validate(full=True)
                 for start in range(0, len(batch), step):
-                    yield piece(batch.slice(start, step), keep, row + start)
+                    yield piece(batch.slice(start, step), keep)
                     body.release()
                 row += len(batch)
-            if row != first_row + count:
-                raise ValueError(f"it promises {count:,} rows, but has {row - first_row:,}")
+            if row != count:
+                raise ValueError(f"it promises {count:,} rows, but has {row:,}")
 
     index, index_columns = _pandas_index(schema, names, count)
     return Table(names, width, pieces, count, index, index_columns)
@@ -111,14 +128,11 @@ def from_frame(frame: Frame) -> Any:
     return pa.table({frame.index_name: labels, **columns})
 
 
-def _is_uniform(batch: Any) -> bool:
-    """to_tensor would round integers to float32 beside a float32 column, or wrap them beside unsigned ones."""
-    kinds = set(batch.schema.types)
-    return len(kinds) == 1 or pa.float64() in kinds
-
-
-def _stacked(batch: Any) -> Array:
-    return np.array([column.to_numpy(zero_copy_only=False) for column in batch.columns], np.float64).T
+def _matrix(batch: Any, kinds: set[Any]) -> Array:
+    # to_tensor would round integers to float32 beside a float32 column, or wrap them beside unsigned ones.
+    if len(kinds) == 1 or pa.float64() in kinds:
+        return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False), np.float64)
+    return np.array(list(map(_floats, batch.columns))).T
 
 
 def _is_number(kind: Any) -> bool:
@@ -132,9 +146,13 @@ def _is_vector(kind: Any) -> bool:
 def _list_length(batches: Batches, field: int) -> int | None:
     for batch in batches(64):
         batch.validate(full=True)
-        if lists := batch.column(field).drop_null():
+        if lists := _storage(batch.column(field)).drop_null():
             return len(lists[0]) or None
     return None
+
+
+def _storage(array: Any) -> Any:
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
 
 
 def _floats(array: Any) -> Array:
@@ -142,36 +160,45 @@ def _floats(array: Any) -> Array:
     return numbers
 
 
-def _vectors(lists: Any, length: int, name: str, first_row: int) -> Array:
+def _vectors(lists: Any, length: int) -> tuple[Array, Column | None]:
+    """A list of another length is a stray cell of the first column: an error only if that column is used."""
     lengths = lists.value_lengths().fill_null(-1).to_numpy()
-    if (wrong := np.flatnonzero((lengths != length) & (lengths >= 0))).size:
-        row = first_row + int(wrong[0])
-        raise InvalidCell(
-            f"Row {row}, column {quote(name)} is a list of {lengths[wrong[0]]} numbers, but the first has {length}. "
-            "The lists must be equally long.",
-            row=row,
-            column=shorten(name),
-        )
-    present = _floats(lists.flatten()).reshape(-1, length)
-    if not lists.null_count:
-        return present
+    whole = lengths == length
+    if whole.all():
+        return _floats(lists.flatten()).reshape(-1, length), None
     numbers = np.full((len(lists), length), np.nan)
-    numbers[lengths >= 0] = present
-    return numbers
+    numbers[whole] = _floats(lists.filter(pa.array(whole)).flatten()).reshape(-1, length)
+    kinds = np.where(whole | (lengths < 0), np.isnan(numbers[:, 0]), Kind.MISSPELT).astype(np.uint8)
+    return numbers, Column([[]] * len(lists), kinds)
 
 
-def _other(array: Any) -> tuple[Array, Column]:
+def _other(array: Any, budget: Budget) -> tuple[Array, Column]:
     kind = array.type
     if types.is_dictionary(kind):  # decoded by reference, so that a long value is held once however often used
-        numbers, (cells, kinds) = _other(pa.concat_arrays([array.dictionary, pa.nulls(1, kind.value_type)]))
-        codes = array.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        used = array.indices.unique()
+        numbers, (cells, kinds) = _other(array.dictionary.take(used), budget)
+        codes = pc.index_in(array.indices, used).to_numpy()
         return numbers[codes], Column([cells[code] for code in codes.tolist()], kinds[codes])
+    if kind in (pa.string_view(), pa.binary_view()):  # views may all point at the same bytes
+        lengths = np.frombuffer(array.buffers()[1], "<u4")[4 * array.offset :: 4][: len(array)]
+        budget.check_expansion(int(lengths.sum()), 0)
     if _is_number(kind):
-        return _SPELLING.column(_floats(array).tolist())
+        numbers, column = _SPELLING.column(_floats(array).tolist())
+        return numbers, column._replace(cells=array.to_pylist())
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null()):
         return _SPELLING.column(array.to_pylist())
-    is_date = types.is_temporal(kind) and not types.is_interval(kind)
-    cells = array.cast(pa.string()).to_pylist() if is_date else [f"<{shorten(str(kind))}>"] * len(array)
+    return _as_text(array)
+
+
+def _as_text(array: Any) -> tuple[Array, Column]:
+    kind = array.type
+    cells: list[str | None]
+    if types.is_nested(kind) or types.is_nested(_storage(array).type):
+        cells = [f"<{shorten(str(kind))}>"] * len(array)
+    elif types.is_temporal(kind) and not types.is_interval(kind):
+        cells = array.cast(pa.string()).to_pylist()
+    else:
+        cells = [x.hex() if isinstance(x, bytes) else x if x is None else str(x) for x in array.to_pylist()]
     return np.full(len(array), np.nan), Column(cells, np.full(len(array), Kind.TEXT, np.uint8))
 
 

@@ -31,7 +31,11 @@ def view(data: bytes | mmap.mmap) -> NDArray[Any]:
     if dtype.kind not in "fiub":
         raise InvalidTable(f"The npy array's dtype is {shorten(str(dtype))}. Convert it with astype(float) first.")
     promised, present = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
-    if promised != present or not all(type(length) is int and 0 <= length < 1 << 40 for length in shape):
+    if (
+        promised != present
+        or len(shape) > 3
+        or not all(type(n) is int and 0 <= n <= max(len(data), 1 << 19) for n in shape)
+    ):
         raise UnreadableBody(
             f"The npy file is truncated or damaged: its header gives the shape {shorten(str(shape))}, "
             f"but {present:,} bytes of {dtype} follow."

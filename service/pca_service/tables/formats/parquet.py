@@ -13,6 +13,8 @@ from pca_service.tables.body import Body
 from pca_service.tables.formats import Chunks, Frame, columnar
 from pca_service.tables.table import Table
 
+_BATCH_BYTES = 1 << 29
+
 
 def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int] | None = None) -> Table:
     """`groups` picks row groups, so that a job can share out one file."""
@@ -23,21 +25,16 @@ def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int
         budget.check_width(metadata.num_columns)
         every = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         chosen = range(len(every)) if groups is None else groups
-        leaves = [metadata.schema.column(j) for j in range(metadata.num_columns)]
-        # Repeated values take no room in the file, so lists are measured by their number of values.
-        lists = [j for j, leaf in enumerate(leaves) if leaf.max_repetition_level]
-        listed = sum(every[i].column(j).num_values for i in chosen for j in lists)
-        budget.check_expansion(max(8 * listed, sum(every[i].total_byte_size for i in chosen)), body.size)
-        if texts := [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]:
-            file = _open(body, metadata=metadata, read_dictionary=texts)  # a repeated string is then held once
+        most_rows, repeated = _measure(metadata, [every[i] for i in chosen], body, budget)
+        if repeated:
+            file = _open(body, metadata=metadata, read_dictionary=repeated)
 
         def batches(rows: int) -> Iterator[Any]:
             for group in chosen:
-                yield from file.iter_batches(rows, [group], use_threads=metadata.num_rows > 1000)
+                yield from file.iter_batches(min(rows, most_rows), [group], use_threads=metadata.num_rows > 1000)
 
         count = sum(every[i].num_rows for i in chosen)
-        first_row = sum(group.num_rows for group in every[: min(chosen, default=0)])
-        return columnar.as_table("Parquet", file.schema_arrow, count, batches, body, budget, first_row)
+        return columnar.as_table("Parquet", file.schema_arrow, count, batches, body, budget)
 
 
 def row_groups(body: Body) -> list[tuple[int, int]]:
@@ -52,6 +49,25 @@ def write(frame: Frame, media_type: str) -> Chunks:
     # Scores neither repeat nor compress, so trying would only take time.
     pq.write_table(columnar.from_frame(frame), sink, compression="none", use_dictionary=False)
     return [memoryview(sink.getvalue()).cast("B")]
+
+
+def _measure(metadata: Any, groups: list[Any], body: Body, budget: Budget) -> tuple[int, list[str]]:
+    """A repeated value takes no room in the file, so check what each kind of column may become in memory.
+
+    Returns how many rows are safe to decode at once, and the text columns that can stay as dictionaries.
+    """
+    decoded, longest_row, repeated = sum(group.total_byte_size for group in groups), 1, []
+    for j, leaf in enumerate(map(metadata.schema.column, range(metadata.num_columns))):
+        if leaf.max_repetition_level or leaf.length > 8:
+            decoded += max(8, leaf.length) * sum(group.column(j).num_values for group in groups)
+        if leaf.physical_type == "BYTE_ARRAY":
+            chunks = [group.column(j) for group in groups]
+            if any("DELTA" in encoding for chunk in chunks for encoding in chunk.encodings):
+                longest_row += max(chunk.total_uncompressed_size for chunk in chunks)
+            else:
+                repeated.append(leaf.path)
+    budget.check_expansion(decoded, body.size)
+    return max(16, _BATCH_BYTES // longest_row), repeated
 
 
 def _open(body: Body, **settings: object) -> Any:

@@ -40,7 +40,9 @@ def _last_row_end(data: bytes) -> int:
     return last
 
 
-def rows(body: Body, start: int, data: bytes, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def rows(
+    body: Body, start: int, data: bytes, delimiter: str, *, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Each row of `data`, blank ones too, with the number of lines before it. `data` is at `start` in `body`."""
     try:
         text = data.decode()
@@ -49,7 +51,7 @@ def rows(body: Body, start: int, data: bytes, delimiter: str) -> Iterator[tuple[
             f"Line {line_at(body, start + error.start)} is not UTF-8. Save the file as UTF-8, or name its encoding, "
             "as in Content-Type: text/csv; charset=windows-1252."
         ) from None
-    reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(text, newline="\n"), delimiter=delimiter, skipinitialspace=True, strict=strict)
     before = 0
     try:
         for row in reader:

@@ -10,7 +10,7 @@ from itertools import islice
 from pca_core.arrays import Array
 from pca_service.budget import Budget
 from pca_service.errors import InvalidTable
-from pca_service.schemas.options import TableOptions
+from pca_service.schemas.options import AnalysisOptions, TableOptions
 from pca_service.tables.body import Body
 from pca_service.tables.formats.delimited import lines, totals
 from pca_service.tables.formats.delimited.layout import Layout, detect
@@ -27,7 +27,10 @@ def read(body: Body, options: TableOptions, budget: Budget) -> Table:
 
     def pieces(keep: frozenset[int]) -> Iterator[Piece]:
         found = _Pass(body, layout, keep).pieces()
-        return found if options.skip_footer == 0 else totals.refuse_totals(found)
+        if options.skip_footer == 0:
+            return found
+        # In a fit such a row spoils everything. Among new rows it only gets a result of its own.
+        return totals.refuse_totals(found, even_unlabelled=isinstance(options, AnalysisOptions))
 
     return Table(layout.names, layout.width, pieces)
 

@@ -9,46 +9,57 @@ from pca_core.arrays import Array
 from pca_service.errors import AmbiguousFile
 from pca_service.tables.table import Piece
 
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totaal|totale|somme)\b.{0,20}", re.IGNORECASE).fullmatch
-_MEAN = re.compile(r"(mean|average|avg|mittelwert|moyenne):?", re.IGNORECASE).fullmatch
+_LAST_ROWS = 5
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totaal|totale|somme)(:?|\b(?P<more>.{1,20}))", re.I)
+_MEAN = re.compile(r"(mean|average|avg|mittelwert|moyenne):?", re.I)
 
 
-def refuse_totals(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """Pass the pieces on, and raise at the end if the last row sums up the others."""
-    last, sums, count = None, np.zeros(1), 0
-    for last in pieces:
-        sums, count = _add(sums, last.numbers), count + len(last.numbers)
-        yield last
-    if last is not None and last.line and count > 2 and _is_summary(last, sums, count):
-        raise AmbiguousFile(
-            f"The last row (line {last.line(len(last.numbers) - 1)}) looks like a totals row, not an observation. "
-            "Give skip_footer=1 to leave it out, or skip_footer=0 if it is data.",
-            row=count - 1,
-        )
+def refuse_totals(pieces: Iterator[Piece], *, even_unlabelled: bool) -> Iterator[Piece]:
+    """Pass the pieces on, and raise at the end if one of the last rows sums up those above it."""
+    sums, count = np.zeros(1), 0
+    tail: list[tuple[Piece, int]] = []
+    for piece in pieces:
+        rows = len(piece.numbers)
+        sums, count = _add(sums, piece.numbers), count + rows
+        tail = [*tail, *((piece, row) for row in range(max(0, rows - _LAST_ROWS), rows))][-_LAST_ROWS:]
+        yield piece
+    found = None
+    for footer, (piece, row) in enumerate(reversed(tail), 1):
+        if not (piece.columns or even_unlabelled) or count - footer < 2:
+            break
+        sums = _add(sums, -piece.numbers[row : row + 1])
+        if piece.line and _sums_up(piece, row, sums, count - footer, even_unlabelled and (footer == 1 or count > 20)):
+            found = AmbiguousFile(
+                f"Line {piece.line(row)} looks like a totals row, not an observation. Give skip_footer={footer} "
+                "to leave out the rows from there on, or skip_footer=0 if they are data.",
+                row=count - footer,
+            )
+    if found:
+        raise found
 
 
 @np.errstate(all="ignore")
 def _add(sums: Array, numbers: Array) -> Array:
-    added: Array = numbers.sum(axis=0)
-    gaps = np.isnan(added)
-    added[gaps] = np.nansum(numbers[:, gaps], axis=0)
+    added: Array = np.ones(len(numbers)) @ numbers
+    if (gaps := np.isnan(added)).any():
+        added[gaps] = np.nansum(numbers[:, gaps], axis=0)
     return sums + added
 
 
 @np.errstate(all="ignore")
-def _is_summary(last: Piece, sums: Array, count: int) -> bool:
-    row = last.numbers[-1]
-    labels = [str(cells[-1]) for cells, _ in last.columns.values() if cells[-1] not in cells[-100:-1]]
-    above = sums - row
-    telling = np.count_nonzero(np.abs(row) + np.abs(above) > 0)
+def _sums_up(piece: Piece, row: int, sums: Array, count: int, even_unlabelled: bool) -> bool:
+    values = piece.numbers[row]
 
-    def most_match(expected: Array, tolerance: float, least: int) -> bool:
-        matches = np.count_nonzero(np.abs(row - expected) < tolerance * np.abs(expected))
-        return bool(matches >= least and 2 * matches > telling)
+    def most_match(expected: Array, tolerance: float, least: int = 1) -> bool:
+        matches = np.abs(values - expected) < tolerance * np.abs(expected)
+        # A sum that is also one of its terms, as in a column of zeros and a one, shows nothing.
+        found = np.count_nonzero(matches.any() and matches & (piece.numbers[max(0, row - 100) : row] != values).all(0))
+        return bool(found >= least and 2 * found > np.count_nonzero(np.abs(values) + np.abs(sums) > 0))
 
-    if any(map(_TOTAL, labels)):
-        return most_match(above, 0.05, 1) or any(len(label.split()) == 1 for label in filter(_TOTAL, labels))
-    if any(map(_MEAN, labels)):
-        return most_match(above / (count - 1), 0.05, 1)
+    for label in (str(cells[row]) for cells, _ in piece.columns.values()):
+        if (total := _TOTAL.fullmatch(label)) and (not total["more"] or most_match(sums, 0.05)):
+            return True
+        if _MEAN.fullmatch(label) and most_match(sums / count, 0.05):
+            return True
     # Without a label, a few small numbers could add up by chance.
-    return count > 3 and most_match(above, 1e-3, 2 if count < 20 else 1)
+    return even_unlabelled and count > 2 and most_match(sums, 1e-3, 2 if count < 20 else 1)

@@ -1,0 +1,64 @@
+"""Which mark separates a file's cells, and which is its decimal mark."""
+
+import csv
+import re
+from itertools import islice
+
+from pca_service.errors import AmbiguousFile, quote
+from pca_service.tables.body import Body
+from pca_service.tables.cells import looks_numeric
+from pca_service.tables.formats.delimited import lines
+
+_SAMPLE_LINES = 40
+_VOTES = 50
+_STRETCH_BYTES = 1 << 18
+_MARKED = rb"[-+]?(\d*+[.,]\d++(?:[eE][-+]?\d++)?|\d{1,3}(?:\.\d{3})+,\d++|\d{1,3}(?:,\d{3})+\.\d++)"
+_could_be_thousands = re.compile(r"[1-9]\d{0,2}[.,]\d{3}").fullmatch
+
+
+def find_delimiter(head: bytes) -> str:
+    """The one that splits the most lines, the header among them, and then leaves the most text in numbers."""
+    sample = [line[:2000].decode(errors="replace") for line in head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
+    present = [mark for mark in "\t;,|" if any(mark in line for line in sample)]
+    if len(present) < 2:
+        return present[0] if present else ","
+    # What stands above a blank line may be a title, whose punctuation means nothing.
+    text = "\n".join(line.replace("\r", "") if line.strip(" \r\t;,|") else "" for line in sample)
+    table = text.strip("\n").rpartition("\n\n")[2].split("\n")
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        rows = [row for row in csv.reader(table, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
+        return len(rows), sum(len(cell) for row in rows for cell in row if looks_numeric(cell.strip()))
+
+    return max(present, key=merit)
+
+
+def find_decimal(body: Body, start: int, end: int, delimiter: str) -> str:
+    """By the first numbers that show it, however far down they are."""
+    edge = re.escape(delimiter.encode())
+    if delimiter == ",":  # only a quoted cell can hold a decimal comma, and that is rare enough to look for once
+        end = min(end, start + _STRETCH_BYTES)
+        if b'"' not in body.read(start, end):
+            return "."
+        marked = re.compile(rb'[,\n] *(?:"%b"|[-+]?(\d*+\.\d++)(?=[,\r\n]))' % _MARKED)
+    else:
+        marked = re.compile(rb'[%b\n][ "]*+%b[ "]*+(?=[%b\r\n])' % (edge, _MARKED, edge))
+    doubtful = None
+    for begin, stop, data in lines.stretches(body, start, end, _STRETCH_BYTES):
+        votes = []
+        matches = marked.finditer(b"\n%b\n" % data[: stop - begin]) if b"," in data or b"." in data else iter(())
+        for match in islice(matches, None if doubtful else _VOTES):
+            number = match[match.lastindex or 0].decode()
+            # Only where semicolons separate cells is a point likely to separate thousands.
+            if _could_be_thousands(number) and ("," in number or delimiter == ";"):
+                doubtful = doubtful or number
+            else:
+                votes.append(max(".,", key=number.rfind))
+        if votes:
+            return max(".,", key=votes.count)
+    if doubtful:
+        raise AmbiguousFile(
+            f"In {quote(doubtful)} the mark could be a decimal mark or a thousands separator. "
+            "Say which mark is the decimal one, by giving decimal as '.' or ','."
+        )
+    return "."
