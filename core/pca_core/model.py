@@ -37,10 +37,6 @@ class Settings:
     def needs_bounds(self) -> bool:
         return self.scaling == "range"
 
-    @property
-    def names_k(self) -> bool:
-        return self.n_components is not None or self.variance is not None
-
 
 @dataclass(frozen=True, eq=False)
 class Model:

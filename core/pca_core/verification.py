@@ -31,10 +31,7 @@ def verify_shapes(model: Model, width: int, rank: int) -> None:
             _require(array.shape == shape, f"{name} has shape {array.shape}, not {shape}")
             _require(all_below(array, np.inf), f"{name} is not finite")
     _require(all_below(moments.mean) and model.scale.min() > 0, "a mean or a scale is out of range")
-    _require(
-        model.eigenvalues[-1] > 0 and np.diff(model.eigenvalues).max(initial=0) <= 0,
-        "eigenvalues must descend",
-    )
+    _require(model.eigenvalues[-1] > 0 and np.diff(model.eigenvalues).max(initial=0) <= 0, "eigenvalues must descend")
     _require(model.deviations.any() and (columns == width or moments.squares[-1] > 0), "it has no variance")
     model.resolve_k()
 

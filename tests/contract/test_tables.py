@@ -160,12 +160,7 @@ def test_a_header_of_numbers_must_be_declared(client, header):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "1,2,3\n4,5,6\n7,8,10",
-        "1,2,setosa\n4,5,setosa\n7,9,other",
-        "1,5;2,25\n2;3,5\n4,5;1",
-        "# by me\n1,2.5\n3,1\n4,4",
-    ],
+    ["1,2,3\n4,5,6\n7,8,10", "1,2,setosa\n4,5,setosa\n7,9,other", "1,5;2,25\n2;3,5\n4,5;1", "# by me\n1,2.5\n3,1\n4,4"],
 )
 def test_a_first_line_of_ordinary_numbers_is_data(client, text):
     summary = client.fit(text)
@@ -263,6 +258,8 @@ def test_records_may_differ_in_order_and_in_keys(client):
     records = FRAME.to_dict("records")
     records[1] = dict(reversed(records[1].items())) | {"note": "late"}
     assert_clean(client.fit(records))
+    late_duplicate = '{"data": [' + '{"a": 1}, {"a": 2}, ' * 20_000 + '{"a": 1, "a": 2}' + ', {"a": 3}' * 30_000 + "]}"
+    refused(client.post("/fit", content=late_duplicate), 422, "duplicate")
     del records[3]["b"]
     assert refused(client.send_table("/fit", records), 422, "missing")["column"] == "b"
 

@@ -14,8 +14,9 @@ from pca_core.regression import cross_validate, require_varying_target
 from pca_core.units import dominant_feature
 from pca_service.budget import Budget
 from pca_service.errors import IncompatibleModels, InvalidTable, quote, quote_some
-from pca_service.registry.stored import Columns, History, StoredModel
+from pca_service.registry.stored import History, StoredModel
 from pca_service.schemas.replies import FitWarning
+from pca_service.tables.columns import Columns
 from pca_service.tables.names import Names
 
 

@@ -16,8 +16,9 @@ from pca_service.fitting.build import Summed, build
 from pca_service.fitting.plan import Plan, Tally, choose_columns, describe_columns
 from pca_service.fitting.scan import Scan, scan, total
 from pca_service.registry.registry import Registry
-from pca_service.registry.stored import Columns, StoredModel
+from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import AnalysisOptions, JobOptions
+from pca_service.tables.columns import Columns
 from pca_service.tables.labels import label_columns
 from pca_service.tables.rows import feature_positions
 from pca_service.tables.table import Kind, Piece, Table

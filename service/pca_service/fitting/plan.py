@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from pca_core.arrays import all_below
 from pca_core.regression import FoldOrder
 from pca_service.errors import InvalidTable, quote, quote_some, shorten
-from pca_service.registry.stored import Columns
 from pca_service.schemas.options import AnalysisOptions
 from pca_service.schemas.replies import IgnoredColumn
+from pca_service.tables.columns import Columns
 from pca_service.tables.labels import label_columns, text_label_columns
 from pca_service.tables.names import Names, duplicate
 from pca_service.tables.selection import Selection

@@ -70,12 +70,7 @@ class PartReader:
         return parquet.read(body, self.options, self.budget, part.groups)
 
     def scan(
-        self,
-        part: Part,
-        names: list[str] | None,
-        width: int,
-        plan: Plan,
-        on_piece: Callable[[], None] | None = None,
+        self, part: Part, names: list[str] | None, width: int, plan: Plan, on_piece: Callable[[], None] | None = None
     ) -> Scan:
         """Scan a part with its columns in the order of `names`, the first file's."""
         with naming(part.path):
@@ -90,12 +85,7 @@ class PartReader:
                     yield piece.rearranged(sources) if sources else piece
 
             result = scan(
-                replace(table, names=names, width=width),
-                pieces(),
-                plan,
-                self.budget,
-                part.number,
-                part.first_row,
+                replace(table, names=names, width=width), pieces(), plan, self.budget, part.number, part.first_row
             )
         if result.fault:
             result.fault.args = (f"In {part.path}: {result.fault}",)

@@ -103,12 +103,7 @@ class JobRunner:
                 held.close()
 
     def _run(
-        self,
-        job_id: str,
-        options: SubmitOptions,
-        reader: PartReader,
-        files: list[Path],
-        held: contextlib.ExitStack,
+        self, job_id: str, options: SubmitOptions, reader: PartReader, files: list[Path], held: contextlib.ExitStack
     ) -> None:
         next_report = furthest = 0.0
 

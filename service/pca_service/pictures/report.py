@@ -73,11 +73,7 @@ def render_report(
 def _loadings_section(model: Model, features: list[str], k: int) -> dict[str, object]:
     loadings = describe(model, min(k, _MOST_COMPONENTS)).loadings
     sizes = np.abs(loadings)
-    section: dict[str, object] = {
-        "loadings": loadings,
-        "largest": sizes.max(),
-        "listed": range(len(features)),
-    }
+    section: dict[str, object] = {"loadings": loadings, "largest": sizes.max(), "listed": range(len(features))}
     if len(features) > _MOST_FEATURES:
         strongest = np.argsort(-sizes, kind="stable")[:, : 18 // len(loadings)]
         section["listed"] = list(dict.fromkeys(strongest.ravel().tolist()))

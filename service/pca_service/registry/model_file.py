@@ -16,7 +16,8 @@ from pca_core.arrays import Array
 from pca_core.verification import verify_components, verify_shapes
 from pca_service.budget import Budget
 from pca_service.errors import InvalidModelFile, InvalidTable, LimitExceeded, UnreadableBody, quote, shorten
-from pca_service.registry.stored import Columns, History, StoredModel
+from pca_service.registry.stored import History, StoredModel
+from pca_service.tables.columns import Columns
 from pca_service.tables.formats import npy
 
 FORMAT_VERSION = 1
@@ -139,10 +140,7 @@ def _document(archive: zipfile.ZipFile, name: str) -> bytes:
 
 def _member(archive: zipfile.ZipFile, name: str, most_bytes: int) -> np.ndarray[Any, Any]:
     member = archive.getinfo(f"{name}.npy")
-    if member.file_size > most_bytes + 4096 or member.compress_type not in (
-        zipfile.ZIP_STORED,
-        zipfile.ZIP_DEFLATED,
-    ):
+    if member.file_size > most_bytes + 4096 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{name} is larger than the model's sizes allow, or oddly compressed")
     with archive.open(member) as stream:
         return npy.view(stream.read(member.file_size + 1))  # reading to the end checks the checksum

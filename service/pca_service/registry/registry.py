@@ -56,10 +56,7 @@ class Registry:
             )
 
     def add(self, stored: StoredModel) -> None:
-        with (
-            self._store.draft(partial(model_file.write, stored)) as publish,
-            self._store.lock(_NAMESPACE_LOCK),
-        ):
+        with self._store.draft(partial(model_file.write, stored)) as publish, self._store.lock(_NAMESPACE_LOCK):
             self.require_free(stored.id)
             publish(_key(stored.id, _MODEL))
 

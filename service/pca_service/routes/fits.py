@@ -8,7 +8,8 @@ from pca_service.fitting import merge as merging
 from pca_service.fitting.plan import Plan
 from pca_service.fitting.scan import repair
 from pca_service.registry.stored import StoredModel
-from pca_service.routes.shared import created, each_batch, summary
+from pca_service.routes.applying import each_batch
+from pca_service.routes.summaries import created, summary
 from pca_service.schemas.options import FitOptions, MergeOptions
 from pca_service.schemas.replies import Fitted, Summary
 from pca_service.tables.formats import JSON, Frame

@@ -7,16 +7,9 @@ from pca_core.regression import regress
 from pca_service.errors import DamagedModel, ModelNotFound
 from pca_service.registry import model_file
 from pca_service.registry.stored import StoredModel
-from pca_service.routes.shared import created, summary
+from pca_service.routes.summaries import created, summary
 from pca_service.schemas.options import CovarianceOptions, LoadingsOptions, OfModel, PageOptions, ViewOptions
-from pca_service.schemas.replies import (
-    Coefficients,
-    Components,
-    Covariance,
-    LoadingTables,
-    ModelPage,
-    Summary,
-)
+from pca_service.schemas.replies import Coefficients, Components, Covariance, LoadingTables, ModelPage, Summary
 from pca_service.tables.body import STEP_BYTES
 from pca_service.web.encoding import json_reply
 from pca_service.web.exchange import Reply

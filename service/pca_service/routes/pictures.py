@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from pca_core.outliers import find_outliers
 from pca_service.budget import HEAVY
 from pca_service.registry.stored import StoredModel
-from pca_service.routes.shared import EXAMPLE_ROWS, each_batch, new_rows, outlier_limits, reduced_k
+from pca_service.routes.applying import EXAMPLE_ROWS, each_batch, new_rows, outlier_limits, reduced_k
 from pca_service.schemas.options import ReportOptions, ViewOptions
 from pca_service.tables.table import stack
 from pca_service.web.exchange import Reply
@@ -64,9 +64,7 @@ def _scree(call: Call, options: ViewOptions, kind: Literal["svg", "png"], media_
 
     stored = call.model(options.model_id)
     return Reply(
-        [scree_image(stored.model.spectrum, *reduced_k(stored, options), kind, stored.id)],
-        media_type,
-        _HEADERS,
+        [scree_image(stored.model.spectrum, *reduced_k(stored, options), kind, stored.id)], media_type, _HEADERS
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pca_core.arrays import Array
 from pca_core.outliers import find_outliers
 from pca_core.regression import regress
-from pca_service.routes.shared import EXAMPLE_ROWS, each_batch, new_rows, outlier_limits, reduced_k
+from pca_service.routes.applying import EXAMPLE_ROWS, each_batch, new_rows, outlier_limits, reduced_k
 from pca_service.schemas.options import InverseOptions, OutlierOptions, RowOptions
 from pca_service.schemas.replies import OutlierScores, Predictions, Reconstruction, Scores
 from pca_service.tables.formats import JSON, Frame
@@ -73,10 +73,7 @@ def outliers(call: Call, options: OutlierOptions) -> Reply:
     stored = call.model(options.model_id)
     model, features = stored.model, stored.columns.features
     k, _ = reduced_k(stored, options)
-    limits, rows = (
-        outlier_limits(call, stored, k, options),
-        new_rows(call, stored, options, may_default=False),
-    )
+    limits, rows = (outlier_limits(call, stored, k, options), new_rows(call, stored, options, may_default=False))
     parts = each_batch(call, rows, 3 * len(features) * k, 8, lambda matrix: find_outliers(model, matrix, k, limits))
     t2, q, flags = (np.concatenate([getattr(part, name) for part in parts]) for name in ("t2", "q", "is_outlier"))
     causes = [[features[j] for j in positions] for part in parts for positions in part.causes]

@@ -4,7 +4,7 @@ from pca_core import InvalidOption, Spectrum
 from pca_core.rules import choose_k, quick_answers
 from pca_service.budget import BLOCKING, HEAVY
 from pca_service.fitting.fit import TableSource, analyse
-from pca_service.routes.shared import variances
+from pca_service.routes.summaries import variances
 from pca_service.schemas.options import (
     AnalysisOptions,
     ChoiceOptions,
@@ -67,11 +67,7 @@ def post_choose_k(call: Call, options: PostedChoiceOptions) -> Reply:
 
 
 def _spectrum(call: Call, options: SpectrumSource, *, validate: bool = False) -> Spectrum:
-    sources = {
-        "model_id": options.model_id,
-        "eigenvalues": options.eigenvalues,
-        "a table": call.upload.content,
-    }
+    sources = {"model_id": options.model_id, "eigenvalues": options.eigenvalues, "a table": call.upload.content}
     given = [name for name, value in sources.items() if value is not None]
     if len(given) != 1:
         raise InvalidOption(

@@ -1,6 +1,6 @@
 """The options of every operation. Each may come in the path, the query string, a JSON object or a form."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -16,11 +16,11 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN, examples=["demo"])]
 ModelName = Annotated[Name, Field(description="A model's id, or an alias.")]
 NewName = Annotated[Name | None, Field(description="The new model's id. One is made up if you give none.")]
-ColumnNames = Annotated[list[str], Field(fail_fast=True)]
+Item = TypeVar("Item")
+# Describing every fault of a long list would take far more memory than the list itself.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 Variance = Annotated[
-    float,
-    AfterValidator(check_variance),
-    Field(json_schema_extra={"exclusiveMinimum": 0, "maximum": 1}),
+    float, AfterValidator(check_variance), Field(json_schema_extra={"exclusiveMinimum": 0, "maximum": 1})
 ]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 Delimiter = Annotated[
@@ -74,9 +74,9 @@ class AnalysisOptions(TableOptions):
     """Variances divide by the number of rows less this."""
     whiten: bool = False
     """Give scores unit variance."""
-    features: Annotated[ColumnNames, Field(min_length=1)] | None = None
+    features: Annotated[Items[str], Field(min_length=1)] | None = None
     """The columns to analyse. By default, all that hold numbers and are not row labels or the target."""
-    exclude: ColumnNames | None = None
+    exclude: Items[str] | None = None
     """Columns to leave out."""
     missing: Literal["error", "drop", "mean"] = "error"
     """Refuse a missing cell, drop its row, or fill it with the column's mean."""
@@ -108,7 +108,7 @@ class SubmitOptions(JobOptions):
 
 
 class MergeOptions(KOptions):
-    model_ids: Annotated[list[Name], Field(min_length=2, max_length=1000, fail_fast=True)]
+    model_ids: Annotated[Items[Name], Field(min_length=2, max_length=1000)]
     """The models to merge, or their aliases."""
     model_id: NewName = None
     align_to: Name | None = None
@@ -141,7 +141,7 @@ class ReportOptions(OutlierOptions):
 class SpectrumSource(Options):
     model_id: Name | None = None
     """A model's id, or an alias."""
-    eigenvalues: Annotated[list[float], Field(min_length=1, max_length=100_000, fail_fast=True)] | None = None
+    eigenvalues: Annotated[Items[float], Field(min_length=1, max_length=100_000)] | None = None
     """Or bare eigenvalues, in any order."""
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 from pca_service.errors import InvalidTable
-from pca_service.registry.stored import Columns
+from pca_service.tables.columns import Columns
 from pca_service.tables.labels import Labels, text_columns
 from pca_service.tables.names import Names
 from pca_service.tables.selection import Selection
@@ -26,12 +26,7 @@ class Rows:
     """Iterate for matrices. Afterwards `labels`, `incomplete` and `extra` describe the rows that went by."""
 
     def __init__(
-        self,
-        table: Table,
-        selection: Selection,
-        labels: Labels,
-        repair: Repair | None,
-        extra: int | None = None,
+        self, table: Table, selection: Selection, labels: Labels, repair: Repair | None, extra: int | None = None
     ) -> None:
         self._table, self._selection, self._repair, self._extra = table, selection, repair, extra
         self.labels = labels

@@ -12,11 +12,7 @@ from pca_service.web.access import Access
 from pca_service.web.exchange import Exchange, Reply
 from pca_service.web.metrics import Metrics
 
-_STATUS_HEADERS = {
-    401: {"www-authenticate": "Bearer"},
-    408: {"connection": "close"},
-    503: {"retry-after": "1"},
-}
+_STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
 
 
 class Gateway:

@@ -45,13 +45,7 @@ def reading(format_name: str) -> Iterator[None]:
 
 
 def as_table(
-    format_name: str,
-    schema: Any,
-    count: int,
-    batches: Batches,
-    body: Body,
-    budget: Budget,
-    first_row: int = 0,
+    format_name: str, schema: Any, count: int, batches: Batches, body: Body, budget: Budget, first_row: int = 0
 ) -> Table:
     """A column of lists of numbers becomes a column for each position in the lists."""
     kinds = [kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind for kind in schema.types]

@@ -74,7 +74,7 @@ def _take_runs(body: Body, rows: "_Rows") -> bytes:
         try:
             if not rows.add_numeric(run):
                 rows.budget.expect(15 * body.size)
-                rows.add(jiter.from_json(run, catch_duplicate_keys=not rows.count))
+                rows.add(_parse_run(run))
         except ValueError as error:
             if str(error).startswith("trailing characters"):
                 break
@@ -90,6 +90,14 @@ def _take_runs(body: Body, rows: "_Rows") -> bytes:
     if 0 < end - start < _LONGEST_RUN and rows.add_numeric(_bracketed(text, start, end)):
         start = end
     return head + text[start:]
+
+
+def _parse_run(run: bytes) -> list[Any]:
+    rows: list[Any] = jiter.from_json(run)
+    # Looking for duplicate keys doubles the time, and there are none if every colon made a key.
+    if count_byte(run, b":") != sum(len(row) for row in rows if isinstance(row, dict)):
+        jiter.from_json(run, catch_duplicate_keys=True)
+    return rows
 
 
 def _bracketed(text: bytes | mmap.mmap, start: int, end: int) -> bytes:

@@ -42,7 +42,9 @@ class _Pass:
 
     def pieces(self) -> Iterator[Piece]:
         start, end = self._layout.start, self._layout.end
-        for begin, stop, data in () if self._keep else lines.stretches(self._body, start, end, RUN_BYTES):
+        # Polars uses every core, but is slow to load and pays for each column.
+        prefers_bulk = self._keep or (end - start > 2 * BULK_BYTES and self._layout.width < 1000)
+        for begin, stop, data in () if prefers_bulk else lines.stretches(self._body, start, end, RUN_BYTES):
             if (matrix := self._plainly(data[: stop - begin])) is None:
                 break
             yield from self._placed(Piece(matrix), begin, stop)

@@ -1,11 +1,11 @@
-"""Steps that several routes share."""
+"""The steps of applying a stored model to a request: its rows, its k and its limits."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
 
-from pca_core import Model, Spectrum
+from pca_core import Model
 from pca_core.arrays import Array
 from pca_core.imputation import Estimator
 from pca_core.limits import Limits, control_limits
@@ -18,70 +18,17 @@ from pca_service.tables.names import Names
 from pca_service.tables.rows import Repair, Rows, feature_positions
 from pca_service.tables.selection import Selection
 from pca_service.tables.table import Table
-from pca_service.web.encoding import json_reply
-from pca_service.web.exchange import Reply
 from pca_service.web.operation import Call
 
 T = TypeVar("T")
 
-EXAMPLE_ROWS = {
-    "model_id": "demo",
-    "columns": ["height", "weight", "age"],
-    "data": [[172, 70, 35], [158, 90, 41]],
-}
+EXAMPLE_ROWS = {"model_id": "demo", "columns": ["height", "weight", "age"], "data": [[172, 70, 35], [158, 90, 41]]}
 _MISSING_ADVICE = "Give missing=mean to fill in the model's mean, or missing=estimate to infer it from its row."
 _MOST_KNOWN_LIMITS = 64
 
 
-def variances(spectrum: Spectrum) -> dict[str, object]:
-    return {
-        "eigenvalues": spectrum.eigenvalues,
-        "explained_variance_ratio": spectrum.ratios,
-        "cumulative_variance_ratio": spectrum.cumulative,
-    }
-
-
-def summary(stored: StoredModel) -> dict[str, object]:
-    model, columns, history = stored.model, stored.columns, stored.history
-    return {
-        "model_id": stored.id,
-        "created_at": history.created_at,
-        "n_samples": model.n_samples,
-        "n_features": model.n_features,
-        "rank": model.rank,
-        "n_components": model.resolve_k(),
-        "features": columns.features,
-        "scaling": model.settings.scaling,
-        "ddof": model.settings.ddof,
-        "whiten": model.settings.whiten,
-        "target": columns.target,
-        "mean": model.mean,
-        "scale": model.scale,
-        **variances(model.spectrum),
-        "ignored_columns": columns.ignored,
-        "dropped_rows": history.dropped_rows,
-        "parents": history.parents,
-        "warnings": history.warnings,
-        **({} if history.alignment is None else {"alignment": history.alignment}),
-    }
-
-
-def created(call: Call, stored: StoredModel, reply: Reply | None = None) -> Reply:
-    """Storing comes last, so that a request that fails stores nothing."""
-    reply = reply or json_reply(summary(stored))
-    call.registry.add(stored)
-    call.exchange.model_id = stored.id
-    reply.headers["location"] = f"/models/{stored.id}"
-    return reply
-
-
 def new_rows(
-    call: Call,
-    stored: StoredModel,
-    options: RowOptions,
-    *,
-    may_default: bool = True,
-    extra: str | None = None,
+    call: Call, stored: StoredModel, options: RowOptions, *, may_default: bool = True, extra: str | None = None
 ) -> Rows:
     """The request's rows as the model's features. `extra` names one more column to gather."""
     table, model = call.table(options), stored.model

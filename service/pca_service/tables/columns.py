@@ -1,0 +1,33 @@
+"""What a model remembers of the table it was fitted to, so that later tables can be matched to it."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from pca_service.schemas.options import Items
+from pca_service.schemas.replies import IgnoredColumn
+
+
+class Columns(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    features: Annotated[Items[str], Field(min_length=1)]
+    target: str | None = None
+    named: bool
+    """False if the names were made up, so that new rows are matched by position."""
+    source_width: int
+    positions: Items[NonNegativeInt] | None = None
+    """Where unnamed features, then the target, stood among `source_width` columns. None: in order."""
+    index_column: str | None = None
+    ignored: Items[IgnoredColumn] = []
+
+    @property
+    def with_target(self) -> list[str]:
+        return self.features if self.target is None else [*self.features, self.target]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names, positions = self.with_target, self.positions or range(len(self.with_target))
+        if not len(names) == len(set(names)) == len(positions) or max(positions) >= self.source_width:
+            raise ValueError("the names and positions of its columns disagree")
+        return self
