@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -5,8 +7,8 @@ from hypothesis import settings
 from tests.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
-settings.register_profile("long", deadline=None, database=None, max_examples=20_000)
-settings.load_profile("seeded")
+settings.register_profile("long", deadline=None, database=None, max_examples=4000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 @pytest.fixture

@@ -293,6 +293,16 @@ def test_parquet_with_delta_encoded_text(client):
     )
 
 
+def test_parquet_whose_metadata_would_abort_pyarrow(client):
+    content = parquet(pa.table(FRAME.assign(name=LABELS)))
+    # In Thrift, the text column's histogram of definition levels, [0, 5], becomes [0, 5, 0].
+    before, histogram, after = content.rpartition(b"\x26\x00\x0a")
+    footer = int.from_bytes(content[-8:-4], "little") + 1
+    assert histogram
+    damaged = before + b"\x36\x00\x0a\x00" + after[:-8] + footer.to_bytes(4, "little") + b"PAR1"
+    refused(client.send_table("/fit", damaged, PARQUET), 400, "histogram")
+
+
 def test_arrow_types(client):
     table = pa.table(
         {

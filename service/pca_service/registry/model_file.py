@@ -77,7 +77,7 @@ def read(file: IO[bytes], budget: Budget, *, trusted: bool = True) -> StoredMode
     """A file that is not `trusted` is also held to the limits that a fit would have been."""
     with _opened(file) as archive:
         metadata = _metadata(archive)
-        size = sum(member.file_size for member in archive.infolist())
+        size = sum(map(_size, archive.infolist()))
         if not trusted:
             budget.check_width(metadata.n_features)
             budget.check_fit(metadata.n_samples, metadata.n_features)
@@ -116,6 +116,12 @@ def _opened(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
         raise _damaged(str(error)) from None
     except (InvalidTable, UnreadableBody, OverflowError):
         raise _damaged("it holds something other than whole numeric arrays") from None
+
+
+def _size(member: zipfile.ZipInfo) -> int:
+    if member.compress_type == zipfile.ZIP_STORED and member.file_size != member.compress_size:
+        raise ValueError("its directory contradicts itself")
+    return member.file_size
 
 
 def _damaged(reason: str) -> InvalidModelFile:

@@ -1,5 +1,6 @@
 """Parquet, a few thousand rows at a time."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,7 +26,7 @@ def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int
         budget.check_width(metadata.num_columns)
         every = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         chosen = range(len(every)) if groups is None else groups
-        most_rows, repeated = _measure(metadata, [every[i] for i in chosen], body, budget)
+        most_rows, repeated = _measure(metadata, chosen, body, budget)
         if repeated:
             file = _open(body, metadata=metadata, read_dictionary=repeated)
 
@@ -51,14 +52,20 @@ def write(frame: Frame, media_type: str) -> Chunks:
     return [memoryview(sink.getvalue()).cast("B")]
 
 
-def _measure(metadata: Any, groups: list[Any], body: Body, budget: Budget) -> tuple[int, list[str]]:
+def _measure(metadata: Any, chosen: Sequence[int], body: Body, budget: Budget) -> tuple[int, list[str]]:
     """A repeated value takes no room in the file, so check what each kind of column may become in memory.
 
     Returns how many rows are safe to decode at once, and the text columns that can stay as dictionaries.
     """
+    groups, leaves = (
+        list(map(metadata.row_group, chosen)),
+        list(map(metadata.schema.column, range(metadata.num_columns))),
+    )
+    if any(leaf.max_repetition_level or leaf.physical_type.endswith("BYTE_ARRAY") for leaf in leaves):
+        _check_chunks(metadata, chosen, body.size)
     decoded, longest_row, repeated = sum(group.total_byte_size for group in groups), 1, []
-    for j, leaf in enumerate(map(metadata.schema.column, range(metadata.num_columns))):
-        if leaf.max_repetition_level or leaf.length > 8:
+    for j, leaf in enumerate(leaves):
+        if leaf.max_repetition_level or leaf.physical_type == "FIXED_LEN_BYTE_ARRAY":
             decoded += max(8, leaf.length) * sum(group.column(j).num_values for group in groups)
         if leaf.physical_type == "BYTE_ARRAY":
             chunks = [group.column(j) for group in groups]
@@ -68,6 +75,34 @@ def _measure(metadata: Any, groups: list[Any], body: Body, budget: Budget) -> tu
                 repeated.append(leaf.path)
     budget.check_expansion(decoded, body.size)
     return max(16, _BATCH_BYTES // longest_row), repeated
+
+
+def _check_chunks(metadata: Any, groups: Sequence[int], size: int) -> None:
+    """pyarrow aborts the process if asked for a damaged chunk's metadata, but only raises when it plans a read.
+
+    So have it plan one, from a file that has the right size and nothing in it to decode.
+    """
+    source = _Hollow(size)
+    try:
+        next(
+            pq.ParquetFile(source, metadata=metadata, pre_buffer=True).iter_batches(1, groups, use_threads=False), None
+        )
+    except (OSError, pa.ArrowException):
+        if not source.was_read:
+            raise
+
+
+class _Hollow(io.BytesIO):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size, self.was_read = size, False
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return super().seek(offset + self._size * (whence == io.SEEK_END))
+
+    def read(self, size: int | None = None) -> bytes:
+        self.was_read = True
+        return b""
 
 
 def _open(body: Body, **settings: object) -> Any:

@@ -21,13 +21,15 @@ class BulkReader:
 
     def read(self, data: bytes, length: int) -> Piece | None:
         layout, data = self._layout, data[:length]
+        if not data.endswith(b"\n"):
+            data += b"\n"  # or Polars would overlook a last, extra separator
         quoted = b'"' in data
         if data.startswith(_COMPRESSED) or (quoted and self._has_padded_quote(data)):
             return None
         for as_text in (self._as_text, range(layout.cells_per_line)):
             if len(as_text) <= _MOST_TEXT_COLUMNS and (frame := self._parse(data, as_text)) is not None:
                 # A quote that joins lines may be a stray one.
-                if quoted and len(frame) != count_byte(data, b"\n") + (not data.endswith(b"\n")):
+                if quoted and len(frame) != count_byte(data, b"\n"):
                     return None
                 return self._piece(frame, data, sorted(as_text))
         return None

@@ -2,13 +2,18 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+
+import numpy as np
 
 from pca_service.errors import LimitExceeded, UnreadableBody
 from pca_service.tables.body import Body, count_byte
 
 LONGEST_LINE = 1 << 24
 _COUNTING_BYTES = 1 << 22
+# A quote opens a quoted cell only at the cell's start. Elsewhere, as in 5" pipe, it is just a character.
+_WHOLE_ROWS = re.compile(rb'(?:(?:(?: *+"(?:[^"]++|"")*+"|(?! *+"))[^\n,;\t|]*+[\n,;\t|])+?(?<=\n))*+')
 
 
 def stretches(body: Body, start: int, end: int, size: int) -> Iterator[tuple[int, int, bytes]]:
@@ -27,17 +32,17 @@ def stretches(body: Body, start: int, end: int, size: int) -> Iterator[tuple[int
 
 
 def _last_row_end(data: bytes) -> int:
-    last = end = data.rfind(b"\n") + 1
+    last = data.rfind(b"\n") + 1
     if b'"' not in data:
         return last
-    quotes = count_byte(data, b'"') - data.count(b'"', end)
-    for _ in range(1000):
-        if quotes % 2 == 0:
-            return end
-        earlier = data.rfind(b"\n", 0, end - 1) + 1
-        quotes, end = quotes - data.count(b'"', earlier, end), earlier
-    # No cell is that long, so the odd quote is a stray one, like that in 5" pipe.
-    return last
+    codes = np.frombuffer(data, np.uint8, last)
+    quotes = np.flatnonzero(codes == ord('"'))
+    # The usual case, which is quicker to confirm than to parse: quotes pair up, and each pair opens a cell.
+    if len(quotes) % 2 == 0 and set(codes[quotes[::2] - 1].tobytes()) <= set(b'\n,;\t|"'):
+        return last
+    whole = _WHOLE_ROWS.match(data)
+    # A quote that never closes is for the reader to explain.
+    return (whole.end() if whole else 0) or (last if len(data) > 2 * csv.field_size_limit() else 0)
 
 
 def rows(
