@@ -14,10 +14,10 @@ def run(report: Report) -> None:
     tall, medium, wide = report.scaled(200_000), report.scaled(50_000), report.scaled(20_000)
     # Each shape's formats, leanest first so that each inherits little heap, and their speed-up targets.
     plan = {
-        (tall, 100): {"npy": 1, "Arrow": 1, "Parquet": 1, "CSV": 3, "CSV with labels": 3, "JSON": 3},
+        (tall, 100): {"npy": 3, "Arrow": 3, "Parquet": 3, "CSV": 3, "CSV with labels": 3, "JSON": 3},
         (medium, 100): {"JSON with one null": 2, "JSON records": 2},
-        (60, wide): {"npy": 1, "JSON": 1, "CSV": 1, "Parquet": 1},
-        (150, 4): {"CSV": 1, "CSV with labels": 1},
+        (60, wide): {"npy": 3, "JSON": 3, "CSV": 3, "Parquet": 3},
+        (150, 4): {"CSV": 3, "CSV with labels": 3},
     }
     for (count, width), targets in plan.items():
         with Fleet(_reference(count, width)) as fleet:

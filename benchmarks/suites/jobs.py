@@ -109,7 +109,10 @@ def _dask_job(folder: Path) -> Result:
 
 
 def _dask_ml(solver: str, folder: Path) -> Result:
-    return _on_cluster(environment("dask-ml"), partial(run_script, "dask-ml", "dask_ml_fit", folder, K, solver))
+    try:
+        return _on_cluster(environment("dask-ml"), partial(run_script, "dask-ml", "dask_ml_fit", folder, K, solver))
+    except Failure as failure:
+        raise Failure("Its workers kept dying.") if "KilledWorker" in str(failure) else failure from None
 
 
 def _incremental(folder: Path) -> Result:

@@ -18,6 +18,16 @@ def run(report: Report) -> None:
     for form in ("npy", "CSV"):
         report.add(f"Fit {large} MB of {form}, beside {small} MB", _growth, report, form, small, large)
     report.add(f"Longest wait during a {busy} MB JSON fit", _waits, report, busy)
+    for count, width, form in [(105_000, 100, "JSON"), (500, 60_000, "npy"), (10_000, 4_096, "npy")]:
+        count, width = (report.scaled(size) if size > 500 else size for size in (count, width))
+        report.add(f"Near the limits: {count:,} x {width:,}, {form}", _near_the_limits, count, width, form)
+
+
+def _near_the_limits(count: int, width: int, form: str) -> Row:
+    with Ours() as server:
+        request = server.start().fit(sample_rows(count, width), form)
+        timing = Timing.of([seconds_for(request.send)]).with_memory(server.peak_mb())
+        return Row({"Fit": timing, "Beside": f"a body of {len(request.body) / 1e6:,.0f} MB"})
 
 
 def _rows_filling(megabytes: int, form: str) -> np.ndarray:

@@ -68,11 +68,11 @@ class FileBody(Body):
 
 
 class Spool:
-    """Collects a body in one copy: in memory if `size` promises that it is small enough, or else on disk."""
+    """Collects a body in one copy: in memory if `size` promises no more than `most`, or else on disk."""
 
-    def __init__(self, size: int | None = None) -> None:
+    def __init__(self, size: int | None = None, most: float = MEMORY_BYTES) -> None:
         self.size = 0
-        self.on_disk = not size or size > MEMORY_BYTES
+        self.on_disk = not size or size > most
         self._target: io.BytesIO | mmap.mmap | IO[bytes]
         if not size or self.on_disk:
             self._target = tempfile.TemporaryFile()  # noqa: SIM115  (the body outlives this call)

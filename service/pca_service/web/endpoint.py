@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from functools import partial
+from math import inf
 
 from starlette.types import Receive, Scope, Send
 
 from pca_core import InvalidOption
 from pca_service.budget import Budget, NeedsMoreTime
 from pca_service.errors import MethodNotAllowed, UnsupportedMediaType, quote
-from pca_service.tables.body import Body, Spool
+from pca_service.tables.body import MEMORY_BYTES, Body, Spool
 from pca_service.tables.formats import JSON, json
 from pca_service.tables.upload import Upload, gunzip, unwrap
 from pca_service.web.encoding import negotiate
@@ -45,7 +46,10 @@ class Endpoint:
         for lane in (self._lanes.light, self._lanes.heavy) if is_light else (self._lanes.heavy,):
             with lane.admit() as has_room, contextlib.suppress(NeedsMoreTime):
                 if body is None:
-                    spool = Spool(declared if has_room or is_light else None)
+                    # JSON has its own limit, and its rows end up in memory anyway.
+                    spool = Spool(
+                        declared if has_room or is_light else None, inf if _is_json(exchange) else MEMORY_BYTES
+                    )
                     body = await exchange.read_rest(chunks, spool, partial(self._check_size, exchange))
                     if await self._answer_inline(route, exchange, body):
                         return
@@ -67,7 +71,7 @@ class Endpoint:
     def _check_size(self, exchange: Exchange, size: int) -> None:
         budget = self._lanes.inline_budget
         budget.check("max_body_mb", size, "The body", "Send it in parts with base_model, or fit it as a job.")
-        if size > SMALL_BYTES and exchange.header(b"content-type").startswith(JSON):
+        if size > SMALL_BYTES and _is_json(exchange):
             json.check_size(size, budget)
 
     def _perform(self, route: Route, exchange: Exchange, body: Body, budget: Budget) -> Reply:
@@ -83,3 +87,7 @@ class Endpoint:
             raise InvalidOption(f"{self._path} takes no rows. Give its options in the query string or a JSON object.")
         options = read_options(route.options, exchange.scope, upload)
         return route.handler(Call(self._services, exchange, budget, body, upload, media_type), options)
+
+
+def _is_json(exchange: Exchange) -> bool:
+    return exchange.header(b"content-type").startswith(JSON)
