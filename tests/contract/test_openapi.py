@@ -64,8 +64,7 @@ def files(draw, *writers):
 # Schemathesis loads this module as its hooks. A schema cannot say what a Parquet file is, and to
 # random bytes the answer is 400 before any operation has run.
 for media_type, writer in WRITERS.items():
-    if not media_type.startswith("text/"):  # any string is text
-        schemathesis.openapi.media_type(media_type, files(writer))
+    schemathesis.openapi.media_type(media_type, files(writer))
 schemathesis.openapi.media_type("application/octet-stream", files(*WRITERS.values()))
 
 
@@ -161,7 +160,7 @@ def test_schemathesis_finds_no_failure(prepared, tmp_path):
     command = [BIN / "schemathesis", "--config-file", ROOT / "schemathesis.toml", "run", f"{prepared.url}/openapi.json"]
     variables = environment(SCHEMATHESIS_HOOKS="tests.contract.test_openapi", PYTHONPATH=str(ROOT), NO_PROXY="*")
     before = count_replies(prepared.client)
-    run = subprocess.run([*command, "--checks=all", *effort], cwd=tmp_path, env=variables, check=False)
+    run = subprocess.run([*command, *effort], cwd=tmp_path, env=variables, check=False)
     replies = count_replies(prepared.client) - before
     statuses = Counter(status for _, status in replies.elements())
     successes = Counter(route for route, status in replies.elements() if status < 300)

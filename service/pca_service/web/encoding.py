@@ -18,7 +18,7 @@ _CHUNK_CELLS = 1 << 15
 def json_reply(content: dict[str, object]) -> Reply:
     large = [name for name, value in content.items() if isinstance(value, np.ndarray) and value.size > _CHUNK_CELLS]
     if not large:
-        return Reply([_dump(content)], JSON)
+        return Reply([_dump(content), b"\n"], JSON)
     # orjson holds the GIL, so a large array goes a part at a time.
     chunks: Chunks = [_dump({name: value for name, value in content.items() if name not in large})[:-1]]
     for name in large:
@@ -28,11 +28,11 @@ def json_reply(content: dict[str, object]) -> Reply:
             opening = b"," if start else b',"%s":[' % name.encode()
             chunks.append(b"".join((opening, memoryview(_dump(array[start : start + step]))[1:-1])))
         chunks.append(b"]")
-    return Reply([*chunks, b"}"], JSON)
+    return Reply([*chunks, b"}\n"], JSON)
 
 
 def schema_reply(content: BaseModel) -> Reply:
-    return Reply([content.model_dump_json().encode()], JSON)
+    return Reply([content.model_dump_json().encode(), b"\n"], JSON)
 
 
 def table_reply(call: Call, frame: Frame, imputed_rows: int = 0) -> Reply:

@@ -60,4 +60,4 @@ async def _refuse(exchange: Exchange, error: Exception) -> None:
     if problem.status == 409 and problem.model_id:
         headers["location"] = f"/models/{problem.model_id}"
     body = problem.model_dump_json(exclude_none=True).encode()
-    await exchange.reply(Reply([body], problems.MEDIA_TYPE, headers), problem.status)
+    await exchange.reply(Reply([body, b"\n"], problems.MEDIA_TYPE, headers), problem.status)

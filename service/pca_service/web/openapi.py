@@ -24,7 +24,6 @@ _ANY_FILE = "application/octet-stream"
 _FORM = {"type": "object", "properties": {"file": _BINARY | {"description": "CSV, JSON, npy, Arrow or Parquet."}}}
 # The usual example, `demo`, is taken once /fit has run, and a job's id is made up by the service.
 _PATH_EXAMPLES = {"import_model": "copy", "get_job": None, "cancel_job": None}
-_CSV_EXAMPLE = "height,weight,age\n170,65,30\n180,82,45\n165,58,28\n175,74,52\n160,55,39\n"
 _DESCRIPTION = """Principal component analysis as a service. Start with `POST /fit`: the other examples use its model.
 The example of `/merge` needs two more, named `monday` and `tuesday`, and that of `/jobs` needs a data root.
 
@@ -115,9 +114,7 @@ def _forms(route: Route, body: type[BaseModel] | None) -> Json:
         form = _reference("TableFile") if _needs_body(route) else {"schema": _FORM}
         forms[MULTIPART] = form | {"encoding": {"file": {"contentType": _ANY_FILE}}}
         # The last is the only raw type that client generators know. The service tells the format from the bytes.
-        forms |= {media_type: _file(media_type) for media_type in (*BY_MEDIA_TYPE, _ANY_FILE)}
-        if not route.options.model_fields["model_id"].is_required():
-            forms["text/csv"]["example"] = _CSV_EXAMPLE
+        forms |= {media_type: {"schema": _BINARY} for media_type in (*BY_MEDIA_TYPE, _ANY_FILE)}
     return forms
 
 
