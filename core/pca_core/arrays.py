@@ -12,6 +12,8 @@ Array: TypeAlias = NDArray[np.float64]
 EPSILON = float(np.finfo(np.float64).eps)
 # Leaves room to square a value and add up many such squares.
 LARGEST_VALUE = 1e150
+# A block of this many values stays in the processor's cache.
+BLOCK_CELLS = 1 << 16
 
 
 def as_matrix(rows: ArrayLike, width: int | None = None) -> Array:

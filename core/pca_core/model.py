@@ -7,15 +7,13 @@ from typing import Literal, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pca_core.arrays import Array, as_matrix, require_finite
+from pca_core.arrays import BLOCK_CELLS, Array, as_matrix, require_finite
 from pca_core.decomposition import decompose, orient, rounding_error
 from pca_core.errors import InvalidData, InvalidOption
 from pca_core.moments import Moments
 from pca_core.spectrum import Spectrum, check_k
 
 Scaling = Literal["standard", "none", "range", "pareto"]
-
-_BLOCK_CELLS = 1 << 16  # stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -124,7 +122,7 @@ class Model:
             scores -= self.mean @ weights
             return scores
         # A large mean must go before the product, or it would cancel the digits that matter.
-        step = max(_BLOCK_CELLS // self.n_features, 2 * len(directions))
+        step = max(BLOCK_CELLS // self.n_features, 2 * len(directions))
         result = np.empty((len(rows), len(directions)))
         for start in range(0, len(rows), step):
             np.matmul(rows[start : start + step] - self.mean, weights, out=result[start : start + step])

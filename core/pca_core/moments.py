@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pca_core.arrays import Array, as_matrix, require_finite
+from pca_core.arrays import BLOCK_CELLS, Array, as_matrix, require_finite
 from pca_core.errors import InvalidData
 
-_BLOCK_CELLS = 1 << 16  # stays in the processor's cache
 _MOST_BLOCK_CELLS = 1 << 24
 _SMALLEST_SQUARE = 1e-290  # below this, products lose digits to underflow
 
@@ -115,7 +114,7 @@ def _centred_root(matrix: Array, shift: Array) -> tuple[Array, Array]:
 def _centred_products(matrix: Array, shift: Array) -> tuple[Array, Array]:
     count, width = matrix.shape
     # With many columns, a block must be tall enough to repay adding its p x p product.
-    step = min(count, max(_BLOCK_CELLS // width, min(16 * width, _MOST_BLOCK_CELLS // width), width))
+    step = min(count, max(BLOCK_CELLS // width, min(16 * width, _MOST_BLOCK_CELLS // width), width))
     buffer, ones = np.empty_like(matrix[:step]), np.ones(step)
     sums, products = np.zeros(width), np.zeros((width, width))
     for start in range(0, count, step):

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pca_core.arrays import EPSILON, Array, as_matrix, require_finite
+from pca_core.arrays import BLOCK_CELLS, EPSILON, Array, as_matrix, require_finite
 from pca_core.decomposition import rounding_error
 from pca_core.limits import Limits
 from pca_core.model import Model
 
 MOST_CAUSES = 5
 
-_BLOCK_CELLS = 1 << 16  # stays in the processor's cache
 _CANCELLED = 1e-5  # a difference below this share of its terms has too few digits left
 
 
@@ -33,7 +32,7 @@ class Outliers:
 def find_outliers(model: Model, rows: ArrayLike, k: int, limits: Limits) -> Outliers:
     matrix = as_matrix(rows, model.n_features)
     components = model.components[: model.resolve_k(k)]
-    step = max(_BLOCK_CELLS // model.n_features, 2 * k)
+    step = max(BLOCK_CELLS // model.n_features, 2 * k)
     t2, q = np.empty(len(matrix)), np.zeros(len(matrix))
     for start in range(0, len(matrix), step):
         block = slice(start, start + step)

@@ -40,7 +40,7 @@ class TableSource:
 
     def scan(self, plan: Plan) -> Scan:
         if self.table.n_rows and plan.missing != "drop":
-            self._budget.check_fit(self.table.n_rows, len(plan.positions) - plan.has_target)
+            self._budget.check_fit(self.table.n_rows, plan.n_features)
         pieces = chain([self.first], self._rest) if self._rest else self.table.pieces(frozenset())
         self._rest = None
         result = scan(self.table, pieces, plan, self._budget)

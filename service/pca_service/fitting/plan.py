@@ -35,6 +35,10 @@ class Plan:
     part_rows: tuple[int, ...] = ()
     """How many usable rows each part of the source has. Contiguous folds need to know."""
 
+    @property
+    def n_features(self) -> int:
+        return len(self.positions) - self.has_target
+
     def selection(self, table: Table) -> Selection:
         if self.missing == "error":
             advice = "Give missing=drop to leave such rows out, or missing=mean to fill in the column's mean."

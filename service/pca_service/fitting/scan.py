@@ -35,7 +35,7 @@ class Scan:
 
 def scan(table: Table, pieces: Iterable[Piece], plan: Plan, budget: Budget, part: int = 0, first_row: int = 0) -> Scan:
     result = Scan(Tally.none(table.width))
-    width, features = len(plan.positions), len(plan.positions) - plan.has_target
+    width, features = len(plan.positions), plan.n_features
     selection = plan.selection(table) if features else None
 
     def matrices() -> Iterator[Array]:
@@ -90,7 +90,7 @@ def combine(plan: Plan, budget: Budget, *scans: Scan) -> Scan:
     """The scan of consecutive parts, from those of each."""
     result = Scan(reduce(operator.add, (each.tally for each in scans)))
     result.part_rows = tuple(rows for each in scans for rows in each.part_rows)
-    budget.check_fit(sum(result.part_rows), len(plan.positions) - plan.has_target)
+    budget.check_fit(sum(result.part_rows), plan.n_features)
     for each in scans:
         result.dropped_rows += each.dropped_rows
         result.filled += each.filled

@@ -62,13 +62,13 @@ class FileStore:
 
     @contextlib.contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        with _descriptor(self._folder / name, os.O_RDWR | os.O_CREAT) as descriptor:
+        with open_descriptor(self._folder / name, os.O_RDWR | os.O_CREAT) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
 
     def is_locked(self, name: str) -> bool:
         try:
-            with _descriptor(self._folder / name, os.O_RDONLY) as descriptor:
+            with open_descriptor(self._folder / name, os.O_RDONLY) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -83,12 +83,12 @@ class FileStore:
                     path.unlink(missing_ok=True)
 
     def _sync(self) -> None:
-        with _descriptor(self._folder, os.O_RDONLY) as descriptor:
+        with open_descriptor(self._folder, os.O_RDONLY) as descriptor:
             os.fsync(descriptor)
 
 
 @contextlib.contextmanager
-def _descriptor(path: Path, flags: int) -> Iterator[int]:
+def open_descriptor(path: Path, flags: int) -> Iterator[int]:
     descriptor = os.open(path, flags, 0o600)
     try:
         yield descriptor

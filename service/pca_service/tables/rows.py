@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from pca_core.arrays import Array
+from pca_core.arrays import BLOCK_CELLS, Array
 from pca_service.errors import InvalidTable
 from pca_service.tables.columns import Columns
 from pca_service.tables.labels import Labels, text_columns
@@ -18,7 +18,6 @@ from pca_service.tables.table import Table, in_batches
 Repair = Callable[[Array, NDArray[np.bool]], Array]
 """Makes a matrix whole, given which cells are missing."""
 
-_BATCH_CELLS = 1 << 16
 _is_score = re.compile(r"\s*PC\d+\s*", re.IGNORECASE).fullmatch
 
 
@@ -35,7 +34,7 @@ class Rows:
         self.extra: list[object] = []
 
     def __iter__(self) -> Iterator[Array]:
-        return in_batches(self._matrices(), max(64, _BATCH_CELLS // self._table.width))
+        return in_batches(self._matrices(), max(64, BLOCK_CELLS // self._table.width))
 
     @property
     def expected(self) -> int:
@@ -60,9 +59,8 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
     wanted = columns.with_target if with_target else columns.features
     if table.names is not None and columns.named:
         return range(table.width) if table.names == wanted else Names(table.names).require(wanted, "the model needs")
-    if (
-        not (columns.named or table.names) and table.width == columns.source_width
-    ):  # laid out like the table that was fitted
+    # Laid out like the table that was fitted.
+    if not (columns.named or table.names) and table.width == columns.source_width:
         positions = (columns.positions or range(table.width))[: len(wanted)]
         if not labels or set(labels).isdisjoint(positions):
             return positions

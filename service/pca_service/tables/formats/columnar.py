@@ -44,9 +44,7 @@ def reading(format_name: str) -> Iterator[None]:
         raise UnreadableBody(f"The {format_name} file is truncated or damaged: {reason}") from None
 
 
-def as_table(
-    format_name: str, schema: Any, count: int, batches: Batches, body: Body, budget: Budget, first_row: int = 0
-) -> Table:
+def as_table(format_name: str, schema: Any, count: int, batches: Batches, body: Body, budget: Budget) -> Table:
     """A column of lists of numbers becomes a column for each position in the lists."""
     kinds = [kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind for kind in schema.types]
     if not count or not kinds:

@@ -6,6 +6,7 @@ confines the cost of a null or a string to the run that holds it.
 
 import mmap
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
@@ -20,7 +21,6 @@ from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
 from pca_service.tables.table import Piece, Table
 
 _LONGEST_RUN = 1 << 24
-_BOM = b"\xef\xbb\xbf"
 _DATA_OPENS = re.compile(rb'"data"\s*+:\s*+\[\s*+(?=[\[{])')
 _BETWEEN = {b"[": re.compile(rb"\]\s*+,\s*+(?=\[)"), b"{": re.compile(rb"\}\s*+,\s*+(?=\{)")}
 _SPELLING = Typed()
@@ -61,7 +61,7 @@ def check_size(size: int, budget: Budget) -> None:
 def _take_runs(body: Body, rows: "_Rows") -> bytes:
     """Move as much of `data` as possible into `rows`, and return the document without it."""
     text = body.data
-    begin = len(_BOM) if text[:3] == _BOM else 0
+    begin = len(BOM_UTF8) if text[:3] == BOM_UTF8 else 0
     opening = _DATA_OPENS.search(text, 0, _LONGEST_RUN * 4)
     if not opening or not _opens_data(head := text[begin : opening.end()]):
         return text[begin:]
@@ -122,7 +122,7 @@ def _refusal(error: ValueError, body: Body, rows_read: int) -> Exception:
         message = f"{message.rpartition(' at line ')[0]}, after row {rows_read - 1} of data"
     elif rows_read:
         try:
-            jiter.from_json(body.read(0, body.size).removeprefix(_BOM), catch_duplicate_keys=True)
+            jiter.from_json(body.read(0, body.size).removeprefix(BOM_UTF8), catch_duplicate_keys=True)
         except ValueError as located:
             message = str(located)
     if message.startswith("Detected duplicate key"):

@@ -24,8 +24,7 @@ def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int
         file = _open(body)
         metadata = file.metadata
         budget.check_width(metadata.num_columns)
-        every = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        chosen = range(len(every)) if groups is None else groups
+        chosen = range(metadata.num_row_groups) if groups is None else groups
         most_rows, repeated = _measure(metadata, chosen, body, budget)
         if repeated:
             file = _open(body, metadata=metadata, read_dictionary=repeated)
@@ -34,7 +33,7 @@ def read(body: Body, options: TableOptions, budget: Budget, groups: Sequence[int
             for group in chosen:
                 yield from file.iter_batches(min(rows, most_rows), [group], use_threads=metadata.num_rows > 1000)
 
-        count = sum(every[i].num_rows for i in chosen)
+        count = sum(metadata.row_group(i).num_rows for i in chosen)
         return columnar.as_table("Parquet", file.schema_arrow, count, batches, body, budget)
 
 
@@ -57,10 +56,8 @@ def _measure(metadata: Any, chosen: Sequence[int], body: Body, budget: Budget) -
 
     Returns how many rows are safe to decode at once, and the text columns that can stay as dictionaries.
     """
-    groups, leaves = (
-        list(map(metadata.row_group, chosen)),
-        list(map(metadata.schema.column, range(metadata.num_columns))),
-    )
+    groups = list(map(metadata.row_group, chosen))
+    leaves = list(map(metadata.schema.column, range(metadata.num_columns)))
     if any(leaf.max_repetition_level or leaf.physical_type.endswith("BYTE_ARRAY") for leaf in leaves):
         _check_chunks(metadata, chosen, body.size)
     decoded, longest_row, repeated = sum(group.total_byte_size for group in groups), 1, []

@@ -1,5 +1,6 @@
 """Where a file's table starts and ends, and how it is written."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -10,7 +11,6 @@ from pca_service.tables.body import Body
 from pca_service.tables.cells import Written
 from pca_service.tables.formats.delimited import header, lines, marks
 
-_BOM = b"\xef\xbb\xbf"
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 20
 
@@ -28,7 +28,7 @@ class Layout:
 
 
 def detect(body: Body, options: TableOptions, budget: Budget) -> Layout:
-    start = lines.after_lines(body, len(_BOM) if body.read(0, 3) == _BOM else 0, options.skip_rows)
+    start = lines.after_lines(body, len(BOM_UTF8) if body.read(0, 3) == BOM_UTF8 else 0, options.skip_rows)
     end = _before_footer(body, start, options.delimiter, options.skip_footer or 0)
     head = _head(body, start, end)
     delimiter = options.delimiter or marks.find_delimiter(head)
