@@ -1,7 +1,7 @@
 ARG BASE=python:3.13.11-slim
 
 FROM ${BASE} AS build
-# requirements/dask.txt adds what --dask-scheduler and the cluster's own processes need.
+# requirements/extras.txt adds Dask, S3 and .h5ad files.
 ARG REQUIREMENTS=requirements/run.txt
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /src

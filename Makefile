@@ -12,7 +12,7 @@ test: lint
 # With each dependency at the lowest version that pyproject.toml admits.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
-	$(COMPILE) --extra dask --extra h5ad --resolution lowest-direct -o .venv-oldest/lowest.txt
+	$(COMPILE) --all-extras --resolution lowest-direct -o .venv-oldest/lowest.txt
 	$(BIN)/uv pip install -q -p .venv-oldest -r .venv-oldest/lowest.txt --group dev -e .
 	.venv-oldest/bin/pytest -q $(ARGS)
 
@@ -29,8 +29,8 @@ openapi: .venv/.run
 	$(BIN)/pca-service openapi > openapi/openapi.json
 
 pins: $(BIN)/uv
-	$(COMPILE) --extra dask --extra h5ad --group dev -o requirements/dev.txt
-	$(COMPILE) --extra dask -c requirements/dev.txt -o requirements/dask.txt
+	$(COMPILE) --all-extras --group dev -o requirements/dev.txt
+	$(COMPILE) --all-extras -c requirements/dev.txt -o requirements/extras.txt
 	$(COMPILE) -c requirements/dev.txt -o requirements/run.txt
 
 COMPILE = $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate

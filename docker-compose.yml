@@ -10,7 +10,7 @@ x-container: &container
   build:
     context: .
     args:
-      REQUIREMENTS: requirements/dask.txt
+      REQUIREMENTS: requirements/extras.txt
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
