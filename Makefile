@@ -9,11 +9,11 @@ run: .venv/.run
 test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
-# With each dependency at the lowest version that pyproject.toml admits.
+# With each dependency at the lowest version that the two pyproject.toml files admit.
 test-oldest: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-oldest
-	$(COMPILE) --all-extras --resolution lowest-direct -o .venv-oldest/lowest.txt
-	$(BIN)/uv pip install -q -p .venv-oldest -r .venv-oldest/lowest.txt --group dev -e .
+	$(COMPILE) client/pyproject.toml --all-extras --resolution lowest-direct -o .venv-oldest/lowest.txt
+	$(BIN)/uv pip install -q -p .venv-oldest -r .venv-oldest/lowest.txt --group dev -e . -e ./client
 	.venv-oldest/bin/pytest -q $(ARGS)
 
 lint: .venv/.dev
@@ -39,6 +39,6 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q uv
 
-.venv/.%: requirements/%.txt pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install -q -p $(BIN)/python -r $< -e .
+.venv/.%: requirements/%.txt pyproject.toml client/pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q -p $(BIN)/python -r $< -e . -e ./client
 	touch $@

@@ -111,6 +111,6 @@ def _plausible(options):
 
 
 def _naming(path, name, dice):
-    if path in ("/fit", "/choose-k", "/explained-variance"):
+    if path in ("/fit", "/components", "/choose-k", "/explained-variance"):
         return dice.choice([{}, {"target": MODELS[name]["target"]}])
     return {"model_id": name}

@@ -29,6 +29,7 @@ def summary(stored: StoredModel) -> Summary:
         truncated=model.is_truncated,
         n_components=model.resolve_k(),
         features=columns.features,
+        named=columns.named,
         preprocess=columns.preprocess,
         scaling=model.settings.scaling,
         ddof=model.settings.ddof,

@@ -145,6 +145,9 @@ class SpectrumQuery(SpectrumSource, InQuery): ...
 class PostedSpectrumSource(KOptions, AnalysisOptions, SpectrumSource): ...
 
 
+class DecompositionOptions(KOptions, AnalysisOptions): ...
+
+
 class ChoiceOptions(SpectrumSource):
     method: Literal[(*METHODS, "recall")] | None = None  # type: ignore[valid-type]
     """The rule that `n_components` follows: by default `variance`, or `cv` with a target and no `variance`."""

@@ -63,6 +63,8 @@ class Summary(FromModel):
     n_components: int
     """The default k."""
     features: Names
+    named: bool
+    """False if the table had no column names, so that new rows are matched by position."""
     preprocess: list[Step]
     scaling: Scaling
     ddof: int
@@ -141,6 +143,18 @@ class ExplainedVariance(Schema):
     eigenvalues: Vector
     explained_variance_ratio: Vector
     cumulative_variance_ratio: Vector
+    total_variance: float
+
+
+class Decomposition(Schema):
+    """The first k components of a table, and what else it takes to score rows with them."""
+
+    features: Names
+    n_samples: int
+    mean: Vector
+    scale: Vector
+    components: Matrix
+    eigenvalues: Vector
     total_variance: float
 
 
