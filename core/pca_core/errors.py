@@ -21,3 +21,10 @@ class Truncated(InvalidOption):
             f"The model is truncated, and holds too little for {self.args[0]}. "
             "Fit it with a larger max_components, or with every component."
         )
+
+
+class Imported(InvalidOption):
+    """The model was fitted elsewhere, and its arrays tell too little of its rows. The argument says for what."""
+
+    def __str__(self) -> str:
+        return f"The model was imported as arrays, and holds too little for {self.args[0]}. Fit its rows here instead."

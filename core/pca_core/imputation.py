@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from pca_core.arrays import Array, require_finite
 from pca_core.conditional import conditional_terms, gaps_by_count, ridge_for
-from pca_core.errors import Truncated
 from pca_core.model import Model
 
 
@@ -16,13 +15,13 @@ class Estimator:
 
     def __init__(self, model: Model) -> None:
         if model.spectrum.residual:
-            raise Truncated("missing=estimate")
+            raise model.too_little_for("missing=estimate")
         self._mean = model.mean
         self._deviations = np.where(model.deviations > 0, model.deviations, 1)
         # root.T @ root is the correlation matrix, so units do not matter.
         root = np.sqrt(model.eigenvalues)[:, None] * model.components * (model.scale / self._deviations)
         values = model.eigenvalues
-        if model.settings.scaling != "standard":
+        if model.settings.scaling != "standard" or model.is_imported:
             values, rotation = np.linalg.eigh(root @ root.T)
             root = rotation.T @ root
         middle = min(int(np.count_nonzero(model.deviations)), model.n_samples - 1) // 2

@@ -8,7 +8,7 @@ import numpy as np
 from pca_core.arrays import EPSILON, Array
 from pca_core.calibration import Calibration
 from pca_core.decomposition import rounding_error
-from pca_core.errors import InvalidOption, Truncated
+from pca_core.errors import Imported, InvalidOption, Truncated
 from pca_core.gaussian_rows import draw_held_out
 from pca_core.model import Model
 
@@ -38,6 +38,8 @@ def control_limits(model: Model, k: int, confidence: float, kind: LimitKind) -> 
         raise InvalidOption(f"confidence is a fraction between 0 and 1, not {confidence:g}.{hint}")
     k = model.resolve_k(k)
     false_alarms, watch_constants = 1 - confidence, kind != "textbook"
+    if model.is_imported:
+        _require_known_residual(model, k)
     if model.spectrum.residual and (kind != "calibrated" or model.calibration is None):
         raise Truncated("limits other than those calibrated at the fit, which need every eigenvalue")
     if kind == "textbook":
@@ -51,6 +53,13 @@ def control_limits(model: Model, k: int, confidence: float, kind: LimitKind) -> 
         t2, q = _calibrated(model, model.calibration, k, false_alarms - lone_share * watch_constants)
     q_limit = max(q, _rounding_limit(model)) if k < model.n_features else None
     return ControlLimits(t2, q_limit, watch_constants, kind)
+
+
+def _require_known_residual(model: Model, k: int) -> None:
+    if model.spectrum.residual:
+        raise Imported("outlier limits, which need every component")
+    if k == model.rank < model.n_features:  # Q would be held to this library's rounding, not that of the arrays
+        raise Imported(f"outlier limits with all its {k} components, though a lower k will do")
 
 
 def _calibrated(model: Model, calibration: Calibration, k: int, false_alarms: float) -> tuple[float, float]:

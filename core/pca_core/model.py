@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from pca_core.arrays import Array, as_matrix, require_finite
 from pca_core.calibration import Calibration
 from pca_core.decomposition import decompose, orient
-from pca_core.errors import InvalidData, InvalidOption, Truncated
+from pca_core.errors import Imported, InvalidData, InvalidOption, Truncated
 from pca_core.marginals import Marginals
 from pca_core.moments import Moments
 from pca_core.projection import Projection
@@ -38,6 +38,10 @@ class Model:
     calibration: Calibration | None = None
     tolerance: Array | None = None
     """(p,): for a constant dimension of a vector, the change that is still only rounding. Otherwise 0."""
+    is_imported: bool = False
+    """Whether it came as arrays. Then it has only marginals, even if it has every component."""
+    knows_variances: bool = True
+    """If not, its marginals only share out the total variance."""
     _projections: dict[int, Projection] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -80,7 +84,7 @@ class Model:
             return self.spectrum.k_for(variance)
         if n_components is not None and n_components > self.rank:
             if self.spectrum.residual:
-                raise Truncated(f"n_components={n_components}, which is more than its {self.rank}")
+                raise self.too_little_for(f"n_components={n_components}, which is more than its {self.rank}")
             raise InvalidOption(
                 f"n_components is {n_components}, but the rank is {self.rank}: "
                 f"the data varies in no more directions. Ask for 1 to {self.rank}."
@@ -128,8 +132,11 @@ class Model:
 
     def require_moments(self, purpose: str) -> Moments:
         if isinstance(self.statistics, Marginals):
-            raise Truncated(purpose)
+            raise self.too_little_for(purpose)
         return self.statistics
+
+    def too_little_for(self, purpose: str) -> InvalidOption:
+        return Imported(purpose) if self.is_imported else Truncated(purpose)
 
     def covariance(self) -> Array:
         """(p, p), in the original units."""
@@ -161,6 +168,13 @@ class Model:
     def mean(self) -> Array:
         """What is taken from each row, which without centring is 0."""
         return self.statistics.mean[: self.n_features] if self.settings.center else np.zeros(self.n_features)
+
+    @property
+    def fitted_mean(self) -> Array:
+        """That of the features, whether or not it is taken from them."""
+        if self.is_imported and not self.settings.center:
+            raise Imported("missing=mean without centring")
+        return self.statistics.mean[: self.n_features]
 
     @cached_property
     def deviations(self) -> Array:

@@ -13,11 +13,13 @@ from pca_core.spectrum import check_k
 from pca_core.vectors import Vectors, rounding_tolerance
 
 Scaling = Literal["standard", "none", "range", "pareto"]
+AnyScaling = Literal[Scaling, "given"]
+"""An imported model's scale may follow none of the rules."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    scaling: Scaling = "standard"
+    scaling: AnyScaling = "standard"
     ddof: int = 1
     whiten: bool = False
     n_components: int | None = None
@@ -25,7 +27,7 @@ class Settings:
     center: bool = True
 
     def __post_init__(self) -> None:
-        if self.scaling not in get_args(Scaling):
+        if self.scaling not in get_args(AnyScaling):
             raise InvalidOption(f"scaling is one of {', '.join(get_args(Scaling))}, not {self.scaling!r}.")
         if self.ddof not in (0, 1):
             raise InvalidOption(f"ddof is 0 or 1, not {self.ddof!r}.")
@@ -38,7 +40,7 @@ class Settings:
     @property
     def scale_power(self) -> float:
         """A feature's scale goes as this power of its spread."""
-        return {"standard": 1, "range": 1, "pareto": 0.5, "none": 0}[self.scaling]
+        return {"standard": 1, "range": 1, "pareto": 0.5, "none": 0, "given": 1}[self.scaling]
 
 
 def deviations_of(marginals: Marginals, settings: Settings) -> Array:
@@ -54,6 +56,8 @@ def scales_of(
     marginals: Marginals, settings: Settings, width: int, vectors: Vectors | None
 ) -> tuple[Array, Array, Array | None]:
     """The deviations, scales and rounding tolerances of the first `width` columns."""
+    if settings.scaling == "given":
+        raise InvalidOption(f"A fit's scaling is one of {', '.join(get_args(Scaling))}.")
     if marginals.count < 2:
         raise InvalidData(f"PCA needs at least two rows, got {marginals.count}.")
     deviations = deviations_of(marginals, settings)[:width]

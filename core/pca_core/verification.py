@@ -5,6 +5,7 @@ import numpy as np
 from pca_core.arrays import Array, all_below
 from pca_core.calibration import TAILS
 from pca_core.errors import InvalidData
+from pca_core.importing import check_orthonormal
 from pca_core.model import Model
 from pca_core.moments import Moments
 
@@ -19,6 +20,8 @@ def verify_shapes(model: Model, width: int, rank: int) -> None:
     _require(columns in (width, width + 1) and 1 <= rank <= min(width, model.degrees), "its sizes disagree")
     _require((moments.bounds is not None) == model.settings.needs_bounds, "its ranges do not suit its scaling")
     _require(columns == width or (model.settings.center and not model.is_truncated), "it cannot have a target")
+    _require(model.is_truncated or not model.is_imported, "an imported model has no cross-products")
+    _require(model.is_imported or (model.knows_variances and model.settings.scaling != "given"), "it was not imported")
     spread: tuple[str, Array, tuple[int, ...]]
     if isinstance(moments, Moments):
         spread = ("spread", moments.spread, (min(count - 1, columns), columns))
@@ -57,7 +60,10 @@ def verify_components(model: Model) -> None:
     width = model.n_features
     probe = np.cos(np.arange(model.rank))
     direction = probe @ model.components
-    _require(np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal")
+    if model.is_imported:
+        check_orthonormal(model.components)
+    else:
+        _require(np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal")
     if model.is_truncated:
         total = np.sum((model.deviations / model.scale) ** 2)
         _require(model.eigenvalues.sum() <= total * (1 + _TOLERANCE), "its eigenvalues exceed its variance")

@@ -127,7 +127,8 @@ def outlier_limits(stored: StoredModel, k: int, options: OutlierOptions) -> Cont
 
 def _repair(model: Model, missing: str) -> Repair:
     if missing == "mean":
-        return lambda matrix, absent: np.where(absent, model.marginals.mean[: model.n_features], matrix)
+        mean = model.fitted_mean
+        return lambda matrix, absent: np.where(absent, mean, matrix)
     return lambda matrix, absent: estimate(model, matrix)
 
 

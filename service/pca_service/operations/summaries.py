@@ -26,7 +26,8 @@ def summary(stored: StoredModel) -> Summary:
         n_samples=model.n_samples,
         n_features=model.n_features,
         rank=model.rank,
-        truncated=model.is_truncated,
+        truncated=bool(model.spectrum.residual) if model.is_imported else model.is_truncated,
+        imported=model.is_imported,
         n_components=model.resolve_k(),
         features=columns.features,
         named=columns.named,
@@ -47,6 +48,7 @@ def summary(stored: StoredModel) -> Summary:
         filled_cells=history.filled_cells,
         set_aside_rows=history.set_aside_rows,
         parents=history.parents,
+        tags=history.tags,
         warnings=history.warnings,
     )
     if history.alignment is not None:

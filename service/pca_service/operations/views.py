@@ -1,5 +1,6 @@
 """What stored models hold."""
 
+from pca_core.interruption import checkpoint
 from pca_core.loadings import communalities, describe, varimax
 from pca_core.regression import regress
 from pca_service.errors import DamagedModel, ModelNotFound
@@ -28,11 +29,13 @@ def loadings(stored: StoredModel, options: LoadingsOptions, limits: Limits) -> L
     if options.rotation == "none":
         k = _resolve_k(stored, options, limits, tables=4)
         tables = vars(describe(model, k))
+        if not model.knows_variances:
+            tables = tables | {"correlations": None, "cos2": None}
     else:
         k = recommended_k(stored, options)
         limits.check_result(k * model.n_features, "Ask for fewer components.")
         tables = {"loadings": varimax(model, k)}
-    features, shares = stored.columns.features, communalities(model, k)
+    features, shares = stored.columns.features, communalities(model, k) if model.knows_variances else None
     return LoadingTables(model_id=stored.id, features=features, n_components=k, communalities=shares, **tables)
 
 
@@ -51,21 +54,29 @@ def regression(stored: StoredModel, options: KOptions) -> Coefficients:
 
 
 def page_of_models(registry: Registry, options: PageOptions) -> ModelPage:
-    ids = registry.ids_after(options.cursor or "")
-    entries = []
-    for model_id in ids[: options.limit]:
-        try:
-            metadata = registry.metadata(model_id)
-        except DamagedModel as error:
-            entries.append(ModelEntry(model_id=model_id, error=str(error)))
-        except ModelNotFound:  # deleted just now
-            continue
-        else:
-            history = metadata.history
-            model_id = history.model_id if history.model_id.lower() == model_id else model_id
-            sizes = metadata.model_dump(include={"n_samples", "n_features", "rank", "n_components"})
-            entries.append(ModelEntry(model_id=model_id, created_at=history.created_at, **sizes))
-    return ModelPage(models=entries, next_cursor=ids[options.limit - 1] if len(ids) > options.limit else None)
+    """With tags, it reads on until the page is full, so only the last page is short."""
+    ids, wanted = registry.ids_after(options.cursor or ""), set(options.tags)
+    entries: list[ModelEntry] = []
+    for model_id in ids:
+        checkpoint()
+        if (entry := _entry(registry, model_id)) and wanted.issubset(entry.tags or ()):
+            entries.append(entry)
+        if len(entries) == options.limit and model_id != ids[-1]:
+            return ModelPage(models=entries, next_cursor=model_id)
+    return ModelPage(models=entries, next_cursor=None)
+
+
+def _entry(registry: Registry, model_id: str) -> ModelEntry | None:
+    try:
+        metadata = registry.metadata(model_id)
+    except DamagedModel as error:
+        return ModelEntry(model_id=model_id, error=str(error))
+    except ModelNotFound:  # deleted just now
+        return None
+    history = metadata.history
+    model_id = history.model_id if history.model_id.lower() == model_id else model_id
+    sizes = metadata.model_dump(include={"n_samples", "n_features", "rank", "n_components"})
+    return ModelEntry(model_id=model_id, created_at=history.created_at, **sizes, tags=history.tags)
 
 
 def _resolve_k(stored: StoredModel, options: KOptions, limits: Limits, tables: int) -> int:

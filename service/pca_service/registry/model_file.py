@@ -47,6 +47,8 @@ class Metadata(BaseModel):
     history: History
     calibration: CalibrationSizes | None = None
     truncated: bool = False
+    imported: bool = False
+    knows_variances: bool = True
 
 
 def write(stored: StoredModel, file: IO[bytes]) -> None:
@@ -59,6 +61,8 @@ def write(stored: StoredModel, file: IO[bytes]) -> None:
         settings=model.settings,
         history=stored.history,
         truncated=model.is_truncated,
+        imported=model.is_imported,
+        knows_variances=model.knows_variances,
         calibration=CalibrationSizes.model_validate(calibration, from_attributes=True) if calibration else None,
     )
     members: dict[str, Any] = {
@@ -125,6 +129,8 @@ def read(file: IO[bytes], limits: Limits, *, trusted: bool = True) -> StoredMode
             optional("cv_rmse"),
             Calibration(array("quantiles"), array("overlap"), sizes.n_rows, sizes.lone_share) if sizes else None,
             optional("tolerance"),
+            is_imported=metadata.imported,
+            knows_variances=metadata.knows_variances,
         )
         verify_shapes(model, metadata.n_features, metadata.rank)
         if not trusted:

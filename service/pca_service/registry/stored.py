@@ -1,5 +1,6 @@
 """A model as the service knows it: the mathematics, the names of its columns and its history."""
 
+import secrets
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -10,7 +11,7 @@ from pca_core import Model
 from pca_core.limits import ControlLimits, LimitKind
 from pca_service.findings import FitWarning
 from pca_service.schemas.base import Items
-from pca_service.schemas.options import NAME_PATTERN
+from pca_service.schemas.options import NAME_PATTERN, Tags
 from pca_service.tables.columns import Columns
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -19,6 +20,10 @@ Filling = Literal["mean", "estimate"]
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def new_model_id() -> str:
+    return secrets.token_hex(8)
 
 
 class History(BaseModel):
@@ -36,6 +41,7 @@ class History(BaseModel):
     """How the fit was told to fill gaps, and so how those of new rows are."""
     warnings: Items[FitWarning] = []
     alignment: Items[float] | None = None
+    tags: Tags = []
 
 
 @dataclass(frozen=True)
@@ -51,4 +57,7 @@ class StoredModel:
         return self.history.model_id
 
     def renamed(self, model_id: str) -> "StoredModel":
-        return StoredModel(self.model, self.columns, self.history.model_copy(update={"model_id": model_id}))
+        return self.with_history(model_id=model_id)
+
+    def with_history(self, **changes: object) -> "StoredModel":
+        return StoredModel(self.model, self.columns, self.history.model_copy(update=changes))

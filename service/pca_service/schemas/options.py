@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, SkipValidation, model_validator
 
 from pca_core import Settings
 from pca_core.limits import LimitKind
@@ -12,7 +12,7 @@ from pca_core.scaling import Scaling
 from pca_core.scores import Precision
 from pca_core.spectrum import check_k, check_variance
 from pca_service.schemas.base import Items, Options
-from pca_service.schemas.table_options import ColumnOptions, TableOptions
+from pca_service.schemas.table_options import ColumnOptions, Steps, TableOptions
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
 
@@ -22,6 +22,13 @@ NewName = Annotated[Name | None, Field(description="The new model's id. One is m
 Variance = Annotated[
     float, AfterValidator(check_variance), Field(json_schema_extra={"exclusiveMinimum": 0, "maximum": 1})
 ]
+TAG_PATTERN = r"^[^,\x00-\x1f\x7f]{1,128}$"
+Tags = Annotated[
+    Items[Annotated[str, Field(pattern=TAG_PATTERN)]],
+    Field(max_length=32),
+    AfterValidator(lambda tags: list(dict.fromkeys(tags))),
+]
+Values = Annotated[Items[float], Field(min_length=1)]
 
 
 class InQuery(Options):
@@ -46,6 +53,12 @@ class KOptions(Options):
         return self
 
 
+class NewModel(KOptions):
+    model_id: NewName = None
+    tags: Tags = Field(default=[])
+    """Labels to find the model by, such as `nightly` or `team=risk`."""
+
+
 class AnalysisOptions(ColumnOptions):
     scaling: Scaling = "standard"
     """Divide by the standard deviation, by nothing, by the range, or by the root of the standard deviation."""
@@ -65,8 +78,7 @@ class AnalysisOptions(ColumnOptions):
     """How rows are dealt into the ten folds. Use `contiguous` for time series."""
 
 
-class JobOptions(KOptions, AnalysisOptions):
-    model_id: NewName = None
+class JobOptions(NewModel, AnalysisOptions):
     base_model: Name | None = None
     """Fit this model's rows as well as the new ones, with its settings."""
     align_to: Name | None = None
@@ -92,12 +104,49 @@ class SubmitOptions(JobOptions):
     """A file, folder or glob under the data root."""
 
 
-class MergeOptions(KOptions):
+class MergeOptions(NewModel):
     model_ids: Annotated[Items[Name], Field(min_length=2, max_length=1000)]
     """The models to merge, or their aliases."""
-    model_id: NewName = None
     align_to: Name | None = None
     """Point each component the way this model's points."""
+
+
+class ArrayOptions(NewModel):
+    components: SkipValidation[list[list[float]]]  # checked later, off the event loop
+    """The unit eigenvectors of the scaled features, one row each. Their signs are kept."""
+    eigenvalues: Values
+    """The variance along each component, descending."""
+    total_variance: Annotated[float, Field(gt=0)]
+    """The sum of the scaled features' variances, which counts the components that were left out."""
+    n_samples: Annotated[int, Field(ge=2, lt=2**53)]
+    """How many rows were fitted."""
+    mean: Values | None = None
+    """What is taken from each feature. Required unless `center` is false."""
+    scale: Values | None = None
+    """What each feature is then divided by. By default, 1."""
+    features: Annotated[Items[str], Field(min_length=1)] | None = None
+    """The features' names. Without them, columns are matched by position."""
+    ddof: Annotated[int, Field(ge=0, le=1)] = 1
+    """The eigenvalues were divided by the number of rows less this."""
+    whiten: bool = False
+    """Give scores unit variance."""
+    center: bool = True
+    """Whether the rows were centred."""
+    preprocess: Steps = Field(default=[])
+    """What was done to each row first, in order. The model does the same to new rows."""
+
+    @model_validator(mode="after")
+    def _mean_goes_with_centring(self) -> Self:
+        if self.center and not self.mean:
+            raise ValueError("mean is required. If the rows were not centred, give center=false.")
+        if not self.center and any(self.mean or ()):
+            raise ValueError("center=false takes nothing from the rows, so leave out mean.")
+        return self
+
+
+class FileOptions(InQuery):
+    tags: Tags = Field(default=[])
+    """In place of the file's own."""
 
 
 class ViewOptions(KOptions, InQuery): ...
@@ -175,6 +224,8 @@ class PageOptions(InQuery):
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Name | None = None
     """The `next_cursor` of the page before."""
+    tags: Tags = Field(default=[])
+    """Only the models that have all of these."""
 
 
 class AliasOptions(OfModel):

@@ -11,7 +11,7 @@ from pydantic_core import core_schema
 from pca_core.arrays import Array
 from pca_core.limits import LimitKind
 from pca_core.preprocessing import Step
-from pca_core.scaling import Scaling
+from pca_core.scaling import AnyScaling
 from pca_service.findings import FitWarning, IgnoredColumn
 
 
@@ -60,13 +60,16 @@ class Summary(FromModel):
     rank: int
     """How many components the model holds."""
     truncated: bool
+    imported: bool
+    """Whether it was made from arrays, by `POST /models`."""
     n_components: int
     """The default k."""
     features: Names
     named: bool
     """False if the table had no column names, so that new rows are matched by position."""
     preprocess: list[Step]
-    scaling: Scaling
+    scaling: AnyScaling
+    """`given` for an imported scale that follows no rule."""
     ddof: int
     whiten: bool
     center: bool
@@ -84,6 +87,7 @@ class Summary(FromModel):
     set_aside_rows: int
     """As unlike the majority, under `robust`."""
     parents: Names
+    tags: list[str]
     warnings: list[FitWarning]
     alignment: list[float] | None = None
     """With `align_to`: each component's cosine to its counterpart."""
@@ -197,6 +201,7 @@ class ModelEntry(FromModel):
     n_features: int | None = None
     rank: int | None = None
     n_components: int | None = None
+    tags: list[str] | None = None
     error: str | None = None
 
 
@@ -220,8 +225,8 @@ class Covariance(ByFeature):
 class LoadingTables(ByFeature):
     n_components: int
     loadings: Matrix
-    communalities: Vector
-    """The share of each feature's variance that these components hold."""
+    communalities: Vector | None
+    """The share of each feature's variance that these components hold. Null if an import did not show that variance."""
     correlations: Matrix | None = None
     cos2: Matrix | None = None
     contributions: Matrix | None = None

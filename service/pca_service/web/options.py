@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from pca_core import InvalidOption
 from pca_service.errors import quote, quote_some
 from pca_service.schemas.base import Options
-from pca_service.schemas.options import NAME_PATTERN
+from pca_service.schemas.options import NAME_PATTERN, TAG_PATTERN
 from pca_service.web.exchange import Exchange
 
 
@@ -72,6 +72,8 @@ def _explain(fault: ErrorDetails, place: tuple[int | str, ...]) -> str:
     allowed = fault["msg"].removeprefix("Input ")
     if context.get("pattern") == NAME_PATTERN:
         allowed = "should be 1 to 128 of A-Z a-z 0-9 . _ -, starting with a letter or a digit"
+    elif context.get("pattern") == TAG_PATTERN:
+        allowed = "should be 1 to 128 characters, without commas or control characters. For several, repeat tags"
     elif name == "delimiter":
         allowed = "should be one punctuation mark, a space, or tab"
     elif name == "confidence":

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from pca_core import InvalidOption
 from pca_service.schemas.base import Options
 from pca_service.tables.formats import JSON
-from pca_service.tables.upload import MULTIPART
+from pca_service.tables.upload import MULTIPART, Upload
 from pca_service.web.exchange import Exchange, current_exchange
 from pca_service.web.options import explain, gather_options
 from pca_service.web.receiving import is_small_and_plain, read_upload, receive_body
@@ -73,9 +73,12 @@ class TableRoute(APIRoute):
             exchange.negotiate(self.reply_types)
         await receive_body(exchange)
 
+    def read(self, exchange: Exchange) -> Upload:
+        return read_upload(exchange)
+
     async def _as_json(self, request: Request, exchange: Exchange) -> Request:
         if exchange.body.size and self.body_field:
-            read = functools.partial(read_upload, exchange)
+            read = functools.partial(self.read, exchange)
             exchange.upload = read() if is_small_and_plain(exchange) else await exchange.turn.run(read)
         elif exchange.body.size and not self.body_types:
             raise InvalidOption(f"{request.method} {self.path} takes no body. Give its options in the query string.")

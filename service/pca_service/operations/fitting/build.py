@@ -1,7 +1,6 @@
 """From the moments of rows, however they were come by, to a model ready to store."""
 
 import contextlib
-import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,7 +17,8 @@ from pca_core.vectors import Vectors
 from pca_service.errors import IncompatibleModels, InvalidTable, quote, quote_some
 from pca_service.findings import FitWarning
 from pca_service.operations.fitting.row_set import RowSet
-from pca_service.registry.stored import History, StoredModel
+from pca_service.registry.stored import History, StoredModel, new_model_id
+from pca_service.schemas.options import NewModel
 from pca_service.tables.columns import Columns
 from pca_service.tables.names import Names
 
@@ -38,13 +38,13 @@ def whole_model(rows: RowSet, settings: Settings, parts: Iterable[tuple[Model, M
     return calibrate(model, rows.sample, parts)
 
 
-def as_stored(model_id: str | None, model: Model, rows: RowSet, reference: StoredModel | None) -> StoredModel:
+def as_stored(options: NewModel, model: Model, rows: RowSet, reference: StoredModel | None) -> StoredModel:
     alignment = None
     if reference:
         model, cosines = align(model, reference.model.components[:, order_of(rows.columns, reference)])
         alignment = cosines.tolist()
     history = History(
-        model_id=model_id or secrets.token_hex(8),
+        model_id=options.model_id or new_model_id(),
         batches=rows.batches,
         parents=rows.parents,
         dropped_rows=rows.dropped_rows,
@@ -53,6 +53,7 @@ def as_stored(model_id: str | None, model: Model, rows: RowSet, reference: Store
         fills=rows.fills,
         warnings=[*rows.warnings, *_about_gaps(rows), *_warnings(model, rows.columns.features)],
         alignment=alignment,
+        tags=options.tags,
     )
     return StoredModel(model, rows.columns, history)
 

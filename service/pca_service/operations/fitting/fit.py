@@ -30,7 +30,7 @@ def fit(source: Source, options: JobOptions, registry: Registry, limits: Limits)
         model, rows, plan = _extend(registry.get(options.base_model, limits), source, options, limits)
     else:
         model, rows, plan = _fit(source, options, options.settings(), limits, validate=True, sample=options.calibrate)
-    return as_stored(options.model_id, model, rows, reference), plan
+    return as_stored(options, model, rows, reference), plan
 
 
 def analyse(source: Source, options: AnalysisOptions, limits: Limits, *, validate: bool) -> Model:

@@ -22,18 +22,18 @@ def merge(options: MergeOptions, registry: Registry, limits: Limits) -> StoredMo
     for name in options.model_ids[1:]:
         checkpoint()
         other = registry.get(name, limits)
+        more = RowSet.of(other)
         _require_same(first, _settings_of(other), repr(other.id))
         order = order_of(layout, other)
         if other.columns.named and not layout.named:  # the first names seen are those that the rest must match
             layout = other.columns
         orders[other.id] = np.append(order, len(order)) if other.model.has_target else order
-        more = RowSet.of(other)
         rows = add(rows, replace(more, taken_moments=more.moments.select(orders[other.id])), limits)
     reference = registry.get(options.align_to, limits) if options.align_to else None
     # Fetched again one at a time, since together they might not fit in memory.
     models = ((registry.get(model_id, limits).model, order) for model_id, order in orders.items())
     parts = ((model, model.moments.select(order)) for model, order in models)
-    return as_stored(options.model_id, whole_model(rows, _with_k(first, options), parts), rows, reference)
+    return as_stored(options, whole_model(rows, _with_k(first, options), parts), rows, reference)
 
 
 def settings_for_extending(base: StoredModel, options: JobOptions) -> Settings:

@@ -1,8 +1,10 @@
 """A sparse matrix as `scipy.sparse.save_npz` writes it. `load_npz` would trust the sizes and positions in it."""
 
+import contextlib
 import math
 import zipfile
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,18 +25,23 @@ _ZIP_FAULTS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Val
 
 
 def read(body: Body, options: TableOptions, limits: Limits) -> Table:
-    try:
-        with body.open() as file, zipfile.ZipFile(file) as archive:
-            _require_matrix(archive)
-            limits.check_expansion(sum(member.file_size for member in archive.infolist()), body.size)
-            matrix = _matrix(_Arrays(archive, limits), options, limits)
-    except _ZIP_FAULTS as error:
-        raise UnreadableBody(f"The npz file is truncated or damaged: {shorten(str(error), 150)}") from None
+    with opened(body, limits) as arrays:
+        _require_matrix(arrays.files)
+        matrix = _matrix(arrays, options, limits)
     return sparse.from_scipy(matrix, limits, transpose=options.transpose)
 
 
-def _require_matrix(archive: zipfile.ZipFile) -> None:
-    names = archive.namelist()
+@contextlib.contextmanager
+def opened(body: Body, limits: Limits) -> Iterator["_Arrays"]:
+    try:
+        with body.open() as file, zipfile.ZipFile(file) as archive:
+            limits.check_expansion(sum(member.file_size for member in archive.infolist()), body.size)
+            yield _Arrays(archive, limits)
+    except _ZIP_FAULTS as error:
+        raise UnreadableBody(f"The npz file is truncated or damaged: {shorten(str(error), 150)}") from None
+
+
+def _require_matrix(names: list[str]) -> None:
     if "format.npy" not in names:
         raise InvalidTable(
             f"The npz file holds {quote_some(names)}, and no sparse matrix. "
@@ -45,9 +52,10 @@ def _require_matrix(archive: zipfile.ZipFile) -> None:
 class _Arrays:
     def __init__(self, archive: zipfile.ZipFile, limits: Limits) -> None:
         self._archive, self._limits = archive, limits
+        self.files = archive.namelist()
 
     def __contains__(self, name: str) -> bool:
-        return f"{name}.npy" in self._archive.namelist()
+        return f"{name}.npy" in self.files
 
     def size(self, name: str) -> int:
         with self._open(name) as member:

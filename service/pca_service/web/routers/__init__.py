@@ -2,7 +2,7 @@
 
 from fastapi.routing import APIRoute
 
-from pca_service.web.routers import aliases, fits, jobs, models, pictures, rows, spectra, status
+from pca_service.web.routers import aliases, fits, imports, jobs, models, pictures, rows, spectra, status
 
-ROUTERS = [module.router for module in (fits, rows, spectra, models, pictures, aliases, jobs, status)]
+ROUTERS = [module.router for module in (fits, imports, rows, spectra, models, pictures, aliases, jobs, status)]
 ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, APIRoute)]

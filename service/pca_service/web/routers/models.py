@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query, Response
 from pca_service.operations import views
 from pca_service.operations.summaries import summary
 from pca_service.registry import model_file
-from pca_service.schemas.options import CovarianceOptions, LoadingsOptions, Name, PageOptions, ViewOptions
+from pca_service.schemas.options import CovarianceOptions, FileOptions, LoadingsOptions, Name, PageOptions, ViewOptions
 from pca_service.schemas.replies import Coefficients, Components, Covariance, LoadingTables, ModelPage, Summary
 from pca_service.tables.body import STEP_BYTES
 from pca_service.web.dependencies import ExchangeDep, LimitsDep, ModelDep, ModelId, RegistryDep
@@ -81,10 +81,13 @@ def download_model(exchange: ExchangeDep, registry: RegistryDep, stored: ModelDe
     openapi_extra={"requestBody": {"required": True} | files(ANY_FILE)},
 )
 def import_model(
-    exchange: ExchangeDep, registry: RegistryDep, model_id: Annotated[Name, Path(examples=["copy"])]
+    exchange: ExchangeDep,
+    registry: RegistryDep,
+    model_id: Annotated[Name, Path(examples=["copy"])],
+    options: Annotated[FileOptions, Query()],
 ) -> Response:
     """Import a downloaded model under this id."""
     registry.require_free(model_id)
     with decompressed(exchange).open() as file:
         stored = model_file.read(file, exchange.limits, trusted=False)
-    return created(exchange, stored.renamed(model_id))
+    return created(exchange, stored.with_history(model_id=model_id, tags=options.tags or stored.history.tags))
