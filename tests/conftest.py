@@ -5,11 +5,14 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from tests.object_store import WEED, SeaweedFS
 from tests.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.register_profile("long", deadline=None, database=None, max_examples=4000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+for inherited in [name for name in os.environ if name.startswith("AWS_")]:  # no test may reach a real account
+    del os.environ[inherited]
 threadpool_limits(1)  # the tests run in parallel, and BLAS threads that compete for cores are many times slower
 
 
@@ -28,6 +31,17 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def memory_server():
     with serving("memory") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """An S3 server that tests share, each under its own `s3.new_url()`. Give a process `s3.variables`."""
+    if not WEED:
+        pytest.skip("S3 is not tested, since SeaweedFS's `weed` is not on the PATH. .ci/run installs it.")
+    with SeaweedFS(tmp_path_factory.mktemp("s3")) as running, pytest.MonkeyPatch.context() as patch:
+        for name, value in running.variables.items():
+            patch.setenv(name, value)
         yield running
 
 

@@ -87,6 +87,16 @@ class Busy(ServiceError): ...
 class Unavailable(ServiceError): ...
 
 
+class StoreDown(Unavailable): ...
+
+
+class StoreRefused(Unavailable): ...
+
+
+class Conflict(Busy):
+    """What is stored is not the version that a write, or a read under way, expected."""
+
+
 class JobInterrupted(ServiceError): ...
 
 
