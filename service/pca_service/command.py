@@ -108,12 +108,12 @@ def _parser() -> argparse.ArgumentParser:
     serve = commands.add_parser(
         "serve",
         help="run the service",
-        epilog="Each flag is also an environment variable, such as PCA_PORT. The key comes from PCA_API_KEY only.",
+        epilog="Each flag is also an environment variable, such as PCA_PORT. Keys: PCA_API_KEY and PCA_READ_KEY only.",
     )
     for name, field in Config.model_fields.items():
         if field.annotation is bool:
             serve.add_argument(_flag(name), action="store_const", const="true", help=field.description)
-        elif name != "api_key":  # a flag would show it to every user of the machine
+        elif name not in ("api_key", "read_key"):  # a flag would show it to every user of the machine
             default = f" Default: {field.default}" if isinstance(field.default, int | str) and field.default else ""
             serve.add_argument(
                 _flag(name), metavar=name.rpartition("_")[2].upper(), help=f"{field.description}{default}"

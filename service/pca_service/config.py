@@ -69,6 +69,7 @@ class Config(Limits, BaseSettings):
         description="Memory for all the workers, which lowers the default limits. By default, the container's.",
     )
     api_key: SecretStr | None = Field(default=None, description="The key that callers must send.")
+    read_key: SecretStr | None = Field(default=None, description="A second key, which can only score and read.")
     no_auth: bool = Field(default=False, description="Serve an address other than loopback without a key.")
     allowed_hosts: Several = Field(default=[], description="More Host names a keyless server answers to, with commas.")
     cors_origins: Annotated[Several, AfterValidator(_check_origins)] = Field(
@@ -93,6 +94,8 @@ class Config(Limits, BaseSettings):
 
     @model_validator(mode="after")
     def _refuse_unsafe_combinations(self) -> Self:
+        if self.read_key and (not self.api_key or self.api_key == self.read_key):
+            raise ValueError("PCA_READ_KEY would limit nobody. Set PCA_API_KEY too, to a different key.")
         if not (is_loopback(self.host) or self.api_key or self.no_auth):
             raise ValueError(f"{self.host} can be reached from other machines. Set PCA_API_KEY, or give --no-auth.")
         if "*" in self.cors_origins and not self.api_key:

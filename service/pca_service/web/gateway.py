@@ -1,5 +1,6 @@
 """The middleware that every request passes: access, errors as problems, metrics and the log."""
 
+import re
 import time
 import traceback
 
@@ -14,11 +15,13 @@ from pca_service.web.metrics import OTHER
 from pca_service.web.routers import ROUTES
 
 _STATUS_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
+# W3C Trace Context. Versions after 00 may add fields, which are not logged.
+_TRACEPARENT = re.compile(r"(?!ff|00.{54})[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?=-|$)")
 
 
 class Gateway:
     def __init__(self, app: ASGIApp, services: Services) -> None:
-        self._app, self._services, self._access = app, services, Access(services.config)
+        self._app, self._services, self._access = app, services, Access(services.config, ROUTES)
         self._paths = {route.path for route in ROUTES}
         self._root_path = services.config.root_path
         self._first_segments = {path.split("/")[1] for path in self._paths | OPEN_PATHS}
@@ -52,7 +55,13 @@ class Gateway:
                 ms=round(seconds * 1000, 3),
                 rows=exchange.rows,
                 model_id=exchange.model_id,
+                **_trace(exchange),
             )
+
+
+def _trace(exchange: Exchange) -> dict[str, str]:
+    found = b"traceparent" in exchange.headers and _TRACEPARENT.match(exchange.header(b"traceparent"))
+    return {"traceparent": found[0]} if found else {}
 
 
 async def _refuse(exchange: Exchange, error: Exception) -> None:
