@@ -1,12 +1,16 @@
 """Models come in as arrays, and go out as arrays or as ONNX."""
 
 import io
+from typing import get_args
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.preprocessing import StandardScaler
 
+from pca_core.preprocessing import Step
 from tests import reference
 from tests.reference import assert_close
 from tests.server import ok, refused
@@ -186,3 +190,58 @@ def test_tags_are_kept_and_filter_the_list(api):
     for wrong in ("a,b", "", "line\n", "x" * 129):
         refused(api.send_table("/fit", ROWS, tags=[wrong]), 422, "repeat tags")
         refused(api.get("/models", params={"tags": wrong}), 422, "repeat tags")
+
+
+def run_onnx(client, model_id, rows, **options):
+    response = client.get(f"/models/{model_id}/onnx", params=options)
+    assert response.headers["content-disposition"] == f'attachment; filename="{model_id}.onnx"'
+    onnx.checker.check_model(response.content, full_check=True)
+    return onnxruntime.InferenceSession(response.content).run(["scores"], {"rows": np.asarray(rows)})[0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"whiten": True, "n_components": 3},
+        {"center": False, "scaling": "none", "max_components": 4},
+        *({"preprocess": [step]} for step in get_args(Step)),
+        {"preprocess": ["total", "log1p", "snv"], "scaling": "pareto"},
+    ],
+)
+def test_the_onnx_graph_gives_the_scores_of_transform(client, options):
+    model_id = client.fit(ROWS, **options)["model_id"]
+    for view in ({}, {"variance": 0.5}, {"n_components": 2, "normalize": True}):
+        assert_close(run_onnx(client, model_id, ROWS, **view), scores(client, model_id, **view))
+
+
+@pytest.mark.parametrize(
+    ("unit", "mean", "steps", "dtype"),
+    [
+        (1, 1e12, [], "float64"),
+        (1, 1e5, [], "float32"),
+        (1, 1e12, ["snv"], "float64"),
+        (1e-14, 0, ["log1p"], "float64"),
+        (1e-200, 0, ["l2"], "float64"),
+    ],
+)
+def test_the_onnx_graph_keeps_the_digits_of_extreme_rows(client, unit, mean, steps, dtype):
+    rows = (ROWS * unit + mean).astype(dtype)
+    model_id = client.fit(rows, preprocess=steps, n_components=4)["model_id"]
+    found = run_onnx(client, model_id, rows, dtype=dtype)
+    assert found.dtype == dtype
+    assert_close(found, scores(client, model_id, rows), 1e-6 if dtype == "float32" else 1e-9)
+
+
+def test_the_onnx_graph_fills_what_the_model_fills_and_gives_no_score_to_what_it_refuses(client):
+    gappy = ROWS[:3].copy()
+    gappy[:, 1] = np.nan, -999.9, -1
+    filling = client.fit(ROWS, preprocess=["log"], missing="mean", na_values=[-999.9])["model_id"]
+    found = run_onnx(client, filling, gappy)
+    assert_close(found[:2], scores(client, filling, np.nan_to_num(gappy[:2], nan=-999.9)))
+    assert not np.isfinite(found[2]).any()
+    wrong = {"l2": 0 * ROWS[0], "total": -ROWS[0], "log1p": np.full(WIDTH, -1.0), "snv": np.full(WIDTH, 0.1)}
+    for step, row in wrong.items():
+        model_id = client.fit(ROWS, preprocess=[step])["model_id"]
+        assert not np.isfinite(run_onnx(client, model_id, [row, gappy[0]], normalize=True)).any()
+    plain = client.fit(ROWS)
+    assert not run_onnx(client, plain["model_id"], [plain["mean"]], normalize=True).any()

@@ -216,6 +216,13 @@ class LoadingsOptions(ViewOptions):
     rotation: Literal["none", "varimax"] = "none"
 
 
+class OnnxOptions(ViewOptions):
+    normalize: bool = False
+    """Bring each row of scores to unit length."""
+    dtype: Literal["float64", "float32"] = "float64"
+    """The type of the graph's rows and scores."""
+
+
 class CovarianceOptions(InQuery):
     kind: Literal["covariance", "correlation"] = "covariance"
 

@@ -1,5 +1,6 @@
 """Stored models: what they hold, and their files."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Annotated
 
@@ -8,10 +9,19 @@ from fastapi import APIRouter, Path, Query, Response
 from pca_service.operations import views
 from pca_service.operations.summaries import summary
 from pca_service.registry import model_file
-from pca_service.schemas.options import CovarianceOptions, FileOptions, LoadingsOptions, Name, PageOptions, ViewOptions
+from pca_service.schemas.options import (
+    CovarianceOptions,
+    FileOptions,
+    LoadingsOptions,
+    Name,
+    OnnxOptions,
+    PageOptions,
+    ViewOptions,
+)
 from pca_service.schemas.replies import Coefficients, Components, Covariance, LoadingTables, ModelPage, Summary
 from pca_service.tables.body import STEP_BYTES
 from pca_service.web.dependencies import ExchangeDep, LimitsDep, ModelDep, ModelId, RegistryDep
+from pca_service.web.exchange import Exchange
 from pca_service.web.openapi import ANY_FILE, LOCATION, files
 from pca_service.web.receiving import decompressed
 from pca_service.web.replies import Reply
@@ -68,9 +78,15 @@ def download_model(exchange: ExchangeDep, registry: RegistryDep, stored: ModelDe
     """Download a model's file."""
     # The model has been loaded, so that a damaged file fails now and not when the backup is needed.
     with registry.open_file(stored.id) as file:
-        reply = Reply(exchange, iter(partial(file.read, STEP_BYTES), b""), ANY_FILE)
-    reply.headers["content-disposition"] = f'attachment; filename="{stored.id}.npz"'
-    return reply
+        return _download(exchange, iter(partial(file.read, STEP_BYTES), b""), f"{stored.id}.npz")
+
+
+@router.get("/models/{model_id}/onnx", response_class=Response, responses={200: files(ANY_FILE)})
+def export_onnx(exchange: ExchangeDep, stored: ModelDep, options: Annotated[OnnxOptions, Query()]) -> Response:
+    """Download the transform as an ONNX graph, from `rows` to `scores`."""
+    from pca_service.operations import onnx_graph
+
+    return _download(exchange, [onnx_graph.export(stored, options, exchange.limits)], f"{stored.id}.onnx")
 
 
 @router.put(
@@ -91,3 +107,9 @@ def import_model(
     with decompressed(exchange).open() as file:
         stored = model_file.read(file, exchange.limits, trusted=False)
     return created(exchange, stored.with_history(model_id=model_id, tags=options.tags or stored.history.tags))
+
+
+def _download(exchange: Exchange, chunks: Iterable[bytes], name: str) -> Response:
+    reply = Reply(exchange, chunks, ANY_FILE)
+    reply.headers["content-disposition"] = f'attachment; filename="{name}"'
+    return reply
