@@ -89,7 +89,7 @@ class Access:
     def _only_reads(self, method: str, path: str) -> bool:
         allowed = READING.get(method := "GET" if method == "HEAD" else method, ())
         # As in the router, the first match is the one that would answer.
-        matches = (route.path for route in self._routes if method in route.methods and route.path_regex.match(path))
+        matches = (each.path for each in self._routes if method in (each.methods or ()) and each.path_regex.match(path))
         return path in allowed or next(matches, None) in allowed
 
     def _check_host(self, host: str) -> None:
