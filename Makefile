@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv installs no bytecode, and the tests start many servers: each would compile every library anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-oldest lint bench openapi pins
 
