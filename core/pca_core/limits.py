@@ -131,9 +131,11 @@ def _student_factor(q: Array, degrees: int, tail: float) -> float:
 
 
 def _f_limit(numerator: float, denominator: float, tail: float) -> float:
-    from scipy.special import fdtri
+    from scipy.special import betainccinv, betaincinv
 
-    return 1 / float(fdtri(denominator, numerator, tail))  # by symmetry, as 1 - tail could round to 1
+    # Each side of the beta quantile is found by itself, as 1 minus the other could round to 0.
+    above, below = betainccinv(numerator / 2, denominator / 2, tail), betaincinv(denominator / 2, numerator / 2, tail)
+    return float(denominator * above / (numerator * below))
 
 
 def _rounding_limit(model: Model) -> float:

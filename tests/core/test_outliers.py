@@ -78,7 +78,7 @@ def test_limits_hold_at_768_features(kind):
 def test_limits_are_finite_and_rise_with_confidence(n, p, kind):
     model = fit(sensors(n, p))
     for k in range(1, model.rank + 1):
-        limits = [control_limits(model, k, level, kind) for level in (1e-20, 0.5, 0.99, 1 - 1e-15)]
+        limits = [control_limits(model, k, level, kind) for level in (1e-20, 0.5, 0.99, 1 - 2**-53)]
         assert all((each.q is None) == (k == p) for each in limits)
         values = np.array([(each.t2, each.q or 0) for each in limits])
         assert np.isfinite(values).all()
