@@ -462,6 +462,17 @@ def test_unused_fields_are_passed_over_whatever_their_shape(client, model):
         assert client.call("/transform", *form, model_id=model)["index"][1].startswith("1970-01-01 00:00:02")
 
 
+@pytest.mark.parametrize("labels", [{"name": [f"n{i}" for i in range(12)]}, {"order_id": 2**60 + COUNTER}])
+def test_the_labels_are_found_among_many_columns_of_text(client, labels):
+    notes = {f"note{j}": ["red", None, "blue"] * 4 for j in range(40)}
+    frame = pd.DataFrame(notes | labels).join(FRAME)
+    for form in [(frame.to_parquet(), PARQUET), (arrow(pa.table(frame)), ARROW_STREAM), (frame.to_csv(index=False),)]:
+        summary = client.fit(*form, return_scores=True)
+        assert summary["features"] == list(FRAME)
+        assert list(map(str, summary["index"])) == list(map(str, *labels.values()))
+        assert_close(summary["scores"], SCORES)
+
+
 def test_jobs_read_json_lines_markers_and_samples_in_columns(tmp_path):
     (tmp_path / "lines").mkdir()
     frame = first("customer_id", SCATTERED)

@@ -24,7 +24,7 @@ from pca_service.schemas.options import AnalysisOptions, FitOptions
 from pca_service.schemas.table_options import TableOptions
 from pca_service.tables.body import Body
 from pca_service.tables.cells import TypedCells
-from pca_service.tables.formats import arrow_cells, json_lines, plain_matrix
+from pca_service.tables.formats import arrow_cells, arrow_text, json_lines, plain_matrix
 from pca_service.tables.formats import json as json_format
 from pca_service.tables.formats.delimited import bulk, reader, words
 from pca_service.tables.labels import Labels
@@ -223,6 +223,26 @@ def test_arrow_tells_text_as_a_slow_reader_does(cells):
     with mock.patch.object(arrow_cells, "_CELLS_WORTH_A_PATTERN", 0):
         kinds = arrow_cells.read_column(pa.array(cells, pa.string()), LIMITS, "Arrow")[1].kinds
     assert kinds.tolist() == [TypedCells().read(cell)[0] for cell in cells]
+
+
+TEXT_TYPES = [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())]
+text_cells = st.lists(st.sampled_from(["red", "é", "NA", "", "12", "x y", None]), min_size=4, max_size=4)
+
+
+@given(st.lists(st.tuples(text_cells, st.sampled_from(TEXT_TYPES)), min_size=1, max_size=5), st.integers(0, 5))
+def test_arrow_text_read_as_one_array_equals_each_column_read_alone(texts, place):
+    columns = [pa.array(cells).cast(pa.string()).cast(kind) for cells, kind in texts]
+    columns[place:place] = [pa.array([1.5, None, 3, 4]), pa.array([True, False, None, True])]
+    content = arrow(pa.table(columns, [f"c{j}" for j in range(len(columns))]))
+
+    def read(fewest):
+        with mock.patch.object(arrow_text, "_FEWEST_COLUMNS", fewest):
+            table = open_table(content, ARROW_STREAM)
+            (piece,) = table.pieces(frozenset())
+            cells = {j: list(column.cells) for j, column in piece.columns.items()}
+            return cells_of(table), cells, Tally.of(piece).counts.tolist(), Tally.of(piece).words
+
+    assert read(1) == read(99)
 
 
 def test_a_fault_of_our_own_is_not_called_damage():

@@ -8,6 +8,7 @@ from pca_core.sparse import Rows, as_dense
 from pca_service.limits import Limits
 from pca_service.operations.fitting.plan import Plan
 from pca_service.operations.fitting.scan import repair
+from pca_service.operations.fitting.source import TableSource
 from pca_service.operations.rows import gather
 from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import FitOptions
@@ -15,7 +16,6 @@ from pca_service.schemas.replies import Fitted, Summary
 from pca_service.tables.formats import Frame
 from pca_service.tables.labels import Labels
 from pca_service.tables.rows import FeatureRows, score_names
-from pca_service.tables.table import Table
 
 
 def summary(stored: StoredModel) -> Summary:
@@ -62,12 +62,12 @@ def with_scores(described: Summary, scores: Frame) -> Fitted:
 
 
 def fitted_scores(
-    stored: StoredModel, table: Table, plan: Plan, n_rows: int, options: FitOptions, limits: Limits, *, labelled: bool
+    stored: StoredModel, source: TableSource, plan: Plan, options: FitOptions, limits: Limits, *, labelled: bool
 ) -> Frame:
-    """The scores of the `n_rows` rows that a fit used, read again by its own plan."""
-    model, k = stored.model, stored.model.resolve_k()
-    limits.check_result(n_rows * k, "Leave out return_scores, and send the rows to /transform in parts.")
-    labels = Labels(table, options.index_column, limits, wanted=labelled)
+    """The scores of the rows that a fit used, read again by its own plan."""
+    model, k, table = stored.model, stored.model.resolve_k(), source.table
+    limits.check_result(source.rows_used * k, "Leave out return_scores, and send the rows to /transform in parts.")
+    labels = Labels(table, options.index_column, limits, source.first, wanted=labelled)
     rows = FeatureRows(table, plan.selection(table), labels, partial(repair, plan), has_target=plan.has_target)
 
     def score(features: Rows) -> Array:

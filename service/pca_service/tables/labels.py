@@ -48,8 +48,11 @@ def candidates(first: Piece, reasons: dict[int, str]) -> Iterator[int]:
 class Labels:
     """Call `start`, then `add` for each piece, then `all`. If they are not `wanted`, that costs nothing."""
 
-    def __init__(self, table: Table, index_column: str | None, limits: Limits, *, wanted: bool = True) -> None:
-        self._table, self._limits, self.wanted = table, limits, wanted
+    def __init__(
+        self, table: Table, index_column: str | None, limits: Limits, first: Piece | None = None, *, wanted: bool = True
+    ) -> None:
+        """With the `first` piece of an earlier pass, this one need not read the columns that cannot serve."""
+        self._table, self._limits, self._first, self.wanted = table, limits, first, wanted
         self._is_named = index_column is not None and table.set_aside is None
         self.columns = label_columns(table, index_column)
         self._index = None if self._is_named else table.index
@@ -69,7 +72,10 @@ class Labels:
             return frozenset()
         self._spare = sorted(set(range(self._table.width)).difference(features, self.columns))
         self._levels = self.columns[:1] if self._is_named else _index_levels(self._table) or self.columns[:1]
-        return frozenset([*self._levels, *suggestive_names(self._table, self._spare)])
+        suggestive = suggestive_names(self._table, self._spare)
+        if self._first is not None and self._first.bare is None and not self._levels:
+            self._spare = sorted({*suggestive, *self._choose(self._first)})
+        return frozenset([*self._levels, *suggestive])
 
     def consulted(self) -> Sequence[int]:
         """The columns that `add` may look at."""

@@ -22,6 +22,7 @@ from pca_service.tables.vectors import ragged_column
 
 _CELLS = TypedCells()
 _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+_VIEWS = pa.StringViewArray | pa.BinaryViewArray
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 _SPARK_SPARSE = 0
 # Arrow compiles a pattern anew for each array, which takes as long as looking at this many cells in Python.
@@ -127,7 +128,7 @@ def read_column(array: Any, limits: Limits, format_name: str) -> tuple[Array, Co
         kinds = np.where(np.isnan(numbers), CellKind.MISSING, filled).astype(np.uint8)
         return numbers, Column(as_sent(array), kinds)
     if is_string(array.type):
-        return np.full(len(array), np.nan), Column(as_sent(array), partial(_string_kinds, array))
+        return np.full(len(array), np.nan), Column(as_sent(array), partial(string_kinds, array))
     return read_as_text(array, format_name)
 
 
@@ -162,7 +163,7 @@ def _texts(array: Any) -> list[object]:
     return [x.hex() if isinstance(x, bytes) else x if x is None else str(x) for x in array.to_pylist()]
 
 
-def _string_kinds(array: Any) -> CellKinds:
+def string_kinds(array: Any) -> CellKinds:
     if len(array) < _CELLS_WORTH_A_PATTERN:
         return _CELLS.column(array.to_pylist())[1].kinds
     kinds = np.full(len(array), CellKind.TEXT, np.uint8)
@@ -203,12 +204,17 @@ def _values_and_indices(array: Any) -> tuple[Any, Any]:
 
 def _without_views(array: Any, limits: Limits) -> Any:
     """Few of pyarrow's functions take views, which is how Polars writes text."""
-    if array.type not in (pa.string_view(), pa.binary_view()):
+    if not isinstance(array, _VIEWS):
         return array
-    # Views may all point at the same bytes.
-    lengths = np.frombuffer(array.buffers()[1] or b"", "<u4")[4 * array.offset :: 4][: len(array)]
-    limits.check_expansion(int(lengths.sum()), 0)
+    limits.check_expansion(text_bytes(array), 0)
     return array.cast(pa.large_string() if array.type == pa.string_view() else pa.large_binary())
+
+
+def text_bytes(array: Any) -> int:
+    """At most this much is needed to copy it. Views may all point at the same bytes."""
+    if not isinstance(array, _VIEWS):
+        return int(array.nbytes)
+    return int(np.frombuffer(array.buffers()[1] or b"", "<u4")[4 * array.offset :: 4][: len(array)].sum())
 
 
 def _decoded(array: Any) -> Any:

@@ -1,7 +1,7 @@
 """Arrow's record batches as a table, and back. Arrow files and Parquet both come through here."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, groupby
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pca_service.limits import Limits
 from pca_service.tables.body import Body
 from pca_service.tables.formats import Frame, arrow_cells
 from pca_service.tables.formats.arrow_cells import reading
+from pca_service.tables.formats.arrow_text import JoinedText, as_grid
 from pca_service.tables.sparse import sparse_table
 from pca_service.tables.table import PIECE_CELLS, Column, Piece, Table
 from pca_service.tables.vectors import expand_vectors, past_markers, vector_lengths, vector_names
@@ -41,7 +42,7 @@ def as_table(format_name: str, schema: Any, count: int, batches: Batches, body: 
     ranges = [level for level in levels if isinstance(level, _Range)] if len(levels) > 1 else []
     fields = _Fields(format_name, schema, _vector_lengths(schema, batches), limits)
     width = fields.starts[-1] + len(ranges)
-    written = {fields.starts[j]: cell for j, cell in _first_strings(schema, batches).items()}
+    written = {fields.starts[j]: cell for j, cell in _first_strings(fields.texts, batches).items()}
     written_lengths = vector_lengths(written)
     held = None if ranges or written_lengths else _as_sparse(fields, count, batches, limits)
     if held is None:
@@ -110,6 +111,9 @@ class _Fields:
         self._plain = {j for j, kind in enumerate(self._types) if types.is_integer(kind) or kind in _FLOATS}
         self._plain -= self._coded
         self.not_plain = len(schema) - len(self._plain)
+        rest = {j: kind for j, kind in enumerate(self._types) if j not in self._plain and j not in self._coded}
+        self.texts = [j for j, kind in rest.items() if arrow_cells.is_string(kind)]
+        self._run_ends = {j for j, kind in rest.items() if isinstance(kind, pa.RunEndEncodedType)}
 
     def wanted(self, unused: Set[int]) -> Sequence[int]:
         every = range(len(self._types))
@@ -120,12 +124,15 @@ class _Fields:
     def piece(self, batch: Any, wanted: Sequence[int], keep: frozenset[int]) -> Piece:
         """`batch` has just the `wanted` fields. The columns of the others are left as NaN."""
         places = {field: place for place, field in enumerate(wanted)}
+        texts = [field for field in self.texts if field in places and field not in self._run_ends]
+        joined = JoinedText.of([batch.column(places[field]) for field in texts])
+        apart = places.keys() - texts if joined else places
         blocks: list[Array] = []
         columns: dict[int, Column] = {}
-        for (is_wanted, is_plain), group in groupby(range(len(self._types)), lambda j: (j in places, j in self._plain)):
+        for (is_read, is_plain), group in groupby(range(len(self._types)), lambda j: (j in apart, j in self._plain)):
             fields = list(group)
             span = self._span(fields[0], fields[-1])
-            if not is_wanted:
+            if not is_read:
                 blocks.append(np.broadcast_to(np.nan, (len(batch), len(span))))
             elif is_plain:
                 run = batch if len(fields) == len(wanted) else batch.select([places[j] for j in fields])
@@ -137,7 +144,8 @@ class _Fields:
                     numbers, column = self.read(batch.column(places[field]), field)
                     blocks.append(numbers.reshape(len(batch), -1))
                     columns |= {self.starts[field]: column} if column else {}
-        return Piece(blocks[0] if len(blocks) == 1 else np.hstack(blocks), columns)
+        numbers = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        return Piece(numbers, as_grid(numbers, joined, [self.starts[j] for j in texts], columns) if joined else columns)
 
     def read(self, array: Any, field: int) -> tuple[Array, Any]:
         if field in self.lengths:
@@ -167,14 +175,11 @@ def _vector_lengths(schema: Any, batches: Batches) -> dict[int, int]:
     return {field: length for field, length in lengths.items() if length}
 
 
-def _first_strings(schema: Any, batches: Batches) -> dict[int, object]:
+def _first_strings(fields: Sequence[int], batches: Batches) -> dict[int, object]:
     """The first filled cell of each text field, which may be a vector written out."""
-    firsts: dict[int, object] = {}
-    if fields := [j for j, kind in enumerate(schema.types) if kind not in _FLOATS and arrow_cells.is_string(kind)]:
-        for batch in islice(_peeks(batches, fields), 1):
-            for field, array in zip(fields, batch.columns, strict=True):
-                firsts[field] = past_markers(cell.as_py() for cell in array)
-    return firsts
+    if not fields or (peek := next(_peeks(batches, fields), None)) is None:
+        return {}
+    return {j: past_markers(cell.as_py() for cell in array) for j, array in zip(fields, peek.columns, strict=True)}
 
 
 def _peeks(batches: Batches, fields: Sequence[int]) -> Iterator[Any]:

@@ -52,7 +52,7 @@ def fit(exchange: ExchangeDep, registry: RegistryDep, options: FitOptions) -> Re
     if not options.return_scores:
         return created(exchange, stored)
     labelled = carries_labels(exchange.media_type)
-    scores = summaries.fitted_scores(stored, table, plan, source.rows_used, options, limits, labelled=labelled)
+    scores = summaries.fitted_scores(stored, source, plan, options, limits, labelled=labelled)
     if exchange.media_type != JSON:
         return created(exchange, stored, table_reply(exchange, scores))
     return created(exchange, stored, as_response(exchange, summaries.with_scores(summaries.summary(stored), scores)))
