@@ -77,6 +77,8 @@ class Spectrum:
                 1 - squares.sum(axis=0), 0.01
             )
             return np.sort(self.eigenvalues / np.maximum(squares @ noise, ROUNDING * self.eigenvalues))[::-1]
+        if self.varying is not None:  # other tools leave rounding in a constant feature's weights
+            squares *= self.varying
         rank, width = self.components.shape
         # With about as many rows as features, the last eigenvalues are near 0 by chance and would swamp the inverse.
         trusted = np.arange(rank) < rank - max(min(_FEW_SPARE_ROWS, rank // 4) - self.spare_rows, 0)

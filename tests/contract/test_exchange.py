@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.preprocessing import StandardScaler
 
@@ -107,6 +108,13 @@ def test_float32_arrays_with_a_constant_feature_flag_no_more_rows(client, rng):
     flagged = client.call("/outliers", rows, model_id=summary["model_id"], n_components=2)
     assert (flagged["limits"], sum(flagged["is_outlier"]) < 12) == ("gaussian", True)
     refused(client.send_table("/outliers", rows, model_id=summary["model_id"]), 422, "imported", "lower k")
+
+
+def test_rounding_in_the_weights_of_constant_features_changes_no_choice_of_k(client):
+    rows = load_digits().data
+    models = client.fit(rows, scaling="none", calibrate=False), ok(as_npz(client, arrays_of(rows)[0]))
+    fitted, imported = (client.read("/choose-k", model_id=model["model_id"])["by_method"] for model in models)
+    assert imported == fitted
 
 
 def test_what_an_import_cannot_do_says_so(client):
