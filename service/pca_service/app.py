@@ -12,10 +12,11 @@ from pca_service.config import Config
 from pca_service.jobs.ledger import Ledger
 from pca_service.jobs.runner import JobRunner
 from pca_service.limits import MEGABYTE
+from pca_service.registry.catalog import LocalCatalog
 from pca_service.registry.files import FileStore
 from pca_service.registry.memory import MemoryStore
 from pca_service.registry.registry import Registry
-from pca_service.registry.store import Store
+from pca_service.registry.store import LocalStore
 from pca_service.web.api import create_api
 from pca_service.web.backlog import Backlog
 from pca_service.web.exchange import Services
@@ -29,14 +30,14 @@ from pca_service.workers import SharedFile
 _PAGES_MAY_READ = ["Content-Disposition", "Location", "PCA-Imputed-Rows", "PCA-Model-Id", "Retry-After", "X-Request-Id"]
 
 
-def open_store(config: Config) -> Store:
+def open_store(config: Config) -> LocalStore:
     folder = config.registry_folder
     return FileStore(folder) if folder else MemoryStore(config.max_memory_registry_mb)
 
 
 def create_app(config: Config, counters: SharedFile) -> ASGIApp:
     store, blas = open_store(config), BlasThreads()
-    registry = Registry(store, config.cache_mb * MEGABYTE)
+    registry = Registry(store, LocalCatalog(store), config.cache_mb * MEGABYTE)
     jobs = JobRunner(config, registry, Ledger(store), blas)
     metrics = Metrics((route.path for route in ROUTES), counters)
     services = Services(config, config.limits, registry, jobs, metrics, Backlog(config), Scheduler(config, blas))

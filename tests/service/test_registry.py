@@ -9,7 +9,7 @@ import pytest
 
 import pca_core
 from pca_core.regression import regress
-from pca_service.errors import InvalidModelFile, LimitExceeded
+from pca_service.errors import Conflict, InvalidModelFile, LimitExceeded
 from pca_service.limits import Limits
 from pca_service.registry import model_file
 from pca_service.registry.cache import Cache
@@ -112,7 +112,7 @@ def test_publishing_syncs_first_and_last_and_never_overwrites(tmp_path):
     with mock.patch("os.fsync", record), store.draft(lambda file: file.write(b"first")) as publish:
         publish("x")
     assert events == [(False, False), (True, True)]
-    with store.draft(lambda file: file.write(b"second")) as publish, pytest.raises(FileExistsError):
+    with store.draft(lambda file: file.write(b"second")) as publish, pytest.raises(Conflict):
         publish("x")
     assert (tmp_path / "x").read_bytes() == b"first"
     assert not list((tmp_path / ".drafts").iterdir())

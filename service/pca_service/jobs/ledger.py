@@ -2,36 +2,57 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TypeVar
 
 from pydantic import ValidationError
 
-from pca_service.errors import JobInterrupted, NotFound, StorageFull
+from pca_service.errors import Busy, Conflict, JobInterrupted, NotFound, StorageFull, Unavailable
 from pca_service.problems import NO_ROOM, describe
-from pca_service.registry.store import Publish, Store, get, put
+from pca_service.registry.store import Publish, Store, Version, get, put, read_each
 from pca_service.schemas.replies import Job
 
+T = TypeVar("T")
+
 KEPT_FOR = timedelta(days=7)
-_RECORD, _CLAIM = ".job", ".claim"
-_LOCK = ".jobs.lock"
+_RECORD = ".job"
 _ACTIVE = ("queued", "running")
+_FORGETTING_SECONDS = 3600
+_OUTAGE_SECONDS = 600  # how long a job that has done its work waits for the store
+_ENDING_SECONDS = 10  # how long a cancellation waits for a job that is storing its result
+_RETRY_SECONDS = 0.1
+_WORK_PER_REPORT = 20  # times as long as the report took, so that a slow store does not slow the job
 
 
 class JobEnded(Exception):
-    """Someone else has ended the job, by cancelling it."""
+    """Someone else has ended the job: by cancelling it, or by finding its worker silent."""
 
 
 def interrupted() -> JobInterrupted:
     return JobInterrupted("The service stopped while this job was under way. Submit it again.")
 
 
+class _Record(Job):
+    claim: str = ""
+    is_ending: bool = False
+    """It is storing its result, and can no longer be cancelled."""
+
+    def job(self) -> Job:
+        return Job.model_construct(**{name: getattr(self, name) for name in Job.model_fields})
+
+
 class Ledger:
-    """An active job's worker holds a lock, which the system releases if it dies: no heartbeat is needed."""
+    """Every change is a conditional write, so a job that anyone has seen ended stays as they saw it."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._no_room: dict[str, Publish] = {}
+        self._next_forgetting = self._next_report = 0.0
+        self._stopping = threading.Event()
 
     @contextlib.contextmanager
     def claim(self, job: Job) -> Iterator[None]:
@@ -39,61 +60,145 @@ class Ledger:
         full = StorageFull("The registry filled up while this job was under way. Free some space, and submit it again.")
         failed = job.model_copy(update={"state": "failed", "error": describe(full, job.job_id)})
         try:
-            with self._store.lock(job.job_id + _CLAIM), self._draft(failed) as self._no_room[job.job_id]:
-                put(self._store, job.job_id + _RECORD, job.model_dump_json().encode())
+            with self._store.claim() as token, self._draft(failed) as self._no_room[job.job_id]:
+                put(self._store, job.job_id + _RECORD, _encode(_Record(**vars(job), claim=token)))
                 yield
         finally:
             self._no_room.pop(job.job_id, None)
-            self._store.delete(job.job_id + _CLAIM)
 
     def get(self, job_id: str) -> Job:
-        # Asked first: a job that ends in between has written its last state before letting go.
-        is_alive = self._store.is_locked(job_id + _CLAIM)
-        try:
-            job = Job.model_validate_json(get(self._store, job_id + _RECORD) or b"")
-        except ValidationError:
-            raise NotFound(f"There is no job {job_id!r}. Finished jobs are kept for {KEPT_FOR.days} days.") from None
-        if job.state in _ACTIVE and not is_alive:
-            return job.model_copy(update={"state": "failed", "error": describe(interrupted())})
-        return job
+        return self._current(job_id)[0].job()
+
+    def page(self, cursor: str | None, limit: int) -> tuple[list[Job], str | None]:
+        """The newest jobs before the cursor, and the cursor of the next page."""
+
+        def read(job_id: str) -> Job | None:
+            with contextlib.suppress(NotFound):
+                return self.get(job_id)
+            return None
+
+        ids = [job_id for job_id in reversed(self._store.names(_RECORD)) if not cursor or job_id < cursor]
+        return list(filter(None, read_each(self._store, read, ids[:limit]))), ids[limit - 1] if ids[limit:] else None
+
+    def report(self, job_id: str, progress: float) -> None:
+        """Record progress if the store can take it now. Raises JobEnded."""
+        if (started := time.monotonic()) >= self._next_report or not progress:
+            with contextlib.suppress(OSError, Unavailable):  # it may be well again by the end
+                self.change(job_id, state="running", progress=progress)
+            if self._store.is_remote:
+                self._next_report = started + min(_WORK_PER_REPORT * (time.monotonic() - started), _ENDING_SECONDS)
+
+    def change(self, job_id: str, **changes: object) -> None:
+        """Raises JobEnded. A job that is storing its result is waited for, and so has ended."""
+        deadline = time.monotonic() + _ENDING_SECONDS
+        while time.monotonic() < deadline:
+            record, version = self._active(job_id)
+            if record.is_ending:
+                time.sleep(_RETRY_SECONDS)
+                continue
+            with contextlib.suppress(Conflict):
+                put(self._store, job_id + _RECORD, _encode(record.model_copy(update=changes)), expected=version)
+                return
+        raise Busy("The job is storing its result, and can no longer be cancelled. Ask again shortly.")
 
     @contextlib.contextmanager
     def changing(self, job_id: str, **changes: object) -> Iterator[None]:
-        """Do something and record it, unless the job has ended. No cancellation can come in between."""
-        with self._store.lock(_LOCK), self._draft(self._active(job_id).model_copy(update=changes)) as publish:
-            yield
-            publish(job_id + _RECORD, replace=True)
+        """Do a job's last step and record its end. No cancellation can come in between.
 
-    def change(self, job_id: str, **changes: object) -> None:
-        with self.changing(job_id, **changes):
-            pass
+        Raises JobEnded before the step if the job has ended, or after it if this worker was given up for dead.
+        """
+        record = self._patiently(partial(self._update, job_id, is_ending=True))
+        with self._draft(ended := record.model_copy(update=changes)) as publish:
+            yield
+            self._patiently(partial(self._end, ended, publish))
 
     def fail(self, job_id: str, error: Exception) -> None:
         try:
-            self.change(job_id, state="failed", error=describe(error, job_id))
+            self._patiently(partial(self._update, job_id, state="failed", error=describe(error, job_id)))
         except OSError as unrecorded:
             if unrecorded.errno not in NO_ROOM:
                 raise
-            with self._store.lock(_LOCK):
-                self._active(job_id)
-                self._no_room[job_id](job_id + _RECORD, replace=True)
+            with contextlib.suppress(Conflict):
+                self._no_room[job_id](job_id + _RECORD, expected=self._active(job_id)[1])
 
     def forget_old(self) -> None:
-        """Ids begin with their date, so old jobs are found without reading any."""
-        oldest = f"{datetime.now(UTC) - KEPT_FOR:%Y%m%d}"
-        for job_id in self._store.names(_RECORD):
-            if job_id < oldest and not self._store.is_locked(job_id + _CLAIM):
-                self._store.delete(job_id + _CLAIM)
-                self._store.delete(job_id + _RECORD)
+        """Ids begin with their date, so old jobs are found without reading any others."""
+
+        def forget(job_id: str) -> None:
+            with contextlib.suppress(NotFound):
+                if self.get(job_id).state in _ACTIVE:
+                    return
+            self._store.delete(job_id + _RECORD)
+
+        if time.monotonic() >= self._next_forgetting:
+            self._next_forgetting = time.monotonic() + _FORGETTING_SECONDS
+            oldest = f"{datetime.now(UTC) - KEPT_FOR:%Y%m%d}"
+            list(read_each(self._store, forget, (name for name in self._store.names(_RECORD) if name < oldest)))
+
+    def stop(self) -> None:
+        """From now on, no job waits for the store."""
+        self._stopping.set()
 
     @staticmethod
     def new_id() -> str:
-        return f"{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(8)}"
+        """Ids sort by time."""
+        return f"{datetime.now(UTC):%Y%m%d-%H%M%S%f}-{secrets.token_hex(4)}"
 
-    def _active(self, job_id: str) -> Job:
-        if (job := self.get(job_id)).state not in _ACTIVE:
+    def _read(self, job_id: str) -> tuple[_Record, Version]:
+        with contextlib.suppress(ValidationError):
+            if entry := get(self._store, job_id + _RECORD):
+                return _Record.model_validate_json(entry.content), entry.version
+        raise NotFound(f"There is no job {job_id!r}. Finished jobs are kept for {KEPT_FOR.days} days.")
+
+    def _current(self, job_id: str) -> tuple[_Record, Version]:
+        """A job whose worker is gone is recorded as failed, so that a worker that was only silent cannot go on."""
+        while True:
+            record, version = self._read(job_id)
+            if record.state not in _ACTIVE or self._store.is_claimed(record.claim):
+                return record, version
+            failed = record.model_copy(update={"state": "failed", "error": describe(interrupted())})
+            try:
+                return failed, put(self._store, job_id + _RECORD, _encode(failed), expected=version)
+            except Conflict:  # it ended of itself just now
+                continue
+            except OSError as error:  # on a full disk it goes unrecorded, but there a worker that is gone stays gone
+                if error.errno not in NO_ROOM:
+                    raise
+                if self._store.version(job_id + _RECORD) == version:
+                    return failed, version
+
+    def _active(self, job_id: str) -> tuple[_Record, Version]:
+        record, version = self._current(job_id)
+        if record.state not in _ACTIVE:
             raise JobEnded
-        return job
+        return record, version
+
+    def _update(self, job_id: str, **changes: object) -> _Record:
+        record, version = self._active(job_id)
+        put(self._store, job_id + _RECORD, _encode(record := record.model_copy(update=changes)), expected=version)
+        return record
+
+    def _end(self, ended: _Record, publish: Publish) -> None:
+        record, version = self._read(ended.job_id)
+        if record.state in _ACTIVE:
+            publish(ended.job_id + _RECORD, expected=version)
+        elif record.state != ended.state:  # or else an earlier try took effect after all
+            raise JobEnded
+
+    def _patiently(self, attempt: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return attempt()
+            except Conflict:
+                continue
+            except Unavailable:
+                if time.monotonic() > deadline or self._stopping.wait(_RETRY_SECONDS):
+                    raise
 
     def _draft(self, job: Job) -> contextlib.AbstractContextManager[Publish]:
-        return self._store.draft(lambda file: file.write(job.model_dump_json().encode()))
+        return self._store.draft(lambda file: file.write(_encode(job)))
+
+
+def _encode(job: Job) -> bytes:
+    return job.model_dump_json().encode()

@@ -3,9 +3,10 @@
 from pca_core.interruption import checkpoint
 from pca_core.loadings import communalities, describe, varimax
 from pca_core.regression import regress
-from pca_service.errors import DamagedModel, ModelNotFound
+from pca_service.errors import DamagedModel
 from pca_service.limits import Limits
 from pca_service.operations.rows import recommended_k
+from pca_service.registry.model_file import Metadata
 from pca_service.registry.registry import Registry
 from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import CovarianceOptions, KOptions, LoadingsOptions, PageOptions
@@ -57,22 +58,18 @@ def page_of_models(registry: Registry, options: PageOptions) -> ModelPage:
     """With tags, it reads on until the page is full, so only the last page is short."""
     ids, wanted = registry.ids_after(options.cursor or ""), set(options.tags)
     entries: list[ModelEntry] = []
-    for model_id in ids:
+    for model_id, metadata in registry.each_metadata(ids):
         checkpoint()
-        if (entry := _entry(registry, model_id)) and wanted.issubset(entry.tags or ()):
+        if wanted.issubset((entry := _entry(model_id, metadata)).tags or ()):
             entries.append(entry)
         if len(entries) == options.limit and model_id != ids[-1]:
             return ModelPage(models=entries, next_cursor=model_id)
     return ModelPage(models=entries, next_cursor=None)
 
 
-def _entry(registry: Registry, model_id: str) -> ModelEntry | None:
-    try:
-        metadata = registry.metadata(model_id)
-    except DamagedModel as error:
-        return ModelEntry(model_id=model_id, error=str(error))
-    except ModelNotFound:  # deleted just now
-        return None
+def _entry(model_id: str, metadata: Metadata | DamagedModel) -> ModelEntry:
+    if isinstance(metadata, DamagedModel):
+        return ModelEntry(model_id=model_id, error=str(metadata))
     history = metadata.history
     model_id = history.model_id if history.model_id.lower() == model_id else model_id
     sizes = metadata.model_dump(include={"n_samples", "n_features", "rank", "n_components"})

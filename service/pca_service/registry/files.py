@@ -6,14 +6,16 @@ import fcntl
 import os
 import tempfile
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from pca_service.registry.store import Publish, Write
+from pca_service.registry.store import Publish, Version, Write, conflict
 
 
 class FileStore:
+    is_remote = False
+
     def __init__(self, folder: Path) -> None:
         self._folder, self._drafts = folder, folder / ".drafts"
         self._prefix = f"{folder}/"
@@ -23,38 +25,38 @@ class FileStore:
 
     @contextlib.contextmanager
     def draft(self, write: Write) -> Iterator[Publish]:
-        # A draft is locked from birth, which is how a sweep tells a live one from a dead process's.
-        with self.lock(".drafts.lock"):
-            descriptor, path = tempfile.mkstemp(dir=self._drafts)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with self._locked_file() as (descriptor, path):
 
-        def publish(name: str, *, replace: bool = False) -> None:
-            (os.replace if replace else os.link)(path, self._folder / name)
-            self._sync()
+            def publish(name: str, *, expected: Version | None = None) -> Version:
+                with self._lock(".writes.lock"):
+                    if self.version(name) != expected:
+                        raise conflict()
+                    (os.link if expected is None else os.replace)(path, self._folder / name)
+                self._sync()
+                return _version(os.fstat(descriptor))
 
-        try:
             with os.fdopen(descriptor, "wb", closefd=False) as file:
                 write(file)
             # The kernel's own times are too coarse to tell apart two files that reuse one inode.
             os.utime(descriptor, ns=(time.time_ns(),) * 2)
             _flush(descriptor)
             yield publish
-        finally:
-            os.close(descriptor)
-            Path(path).unlink(missing_ok=True)
 
-    def open(self, name: str) -> IO[bytes]:
-        return (self._folder / name).open("rb")
+    def open(self, name: str) -> tuple[IO[bytes], Version]:
+        file = (self._folder / name).open("rb")
+        return file, _version(os.fstat(file.fileno()))
 
-    def stamp(self, name: str) -> Hashable | None:
+    def version(self, name: str) -> Version | None:
         try:
-            status = os.stat(self._prefix + name)  # noqa: PTH116  (a Path costs more than the call)
+            return _version(os.stat(self._prefix + name))  # noqa: PTH116  (a Path costs more than the call)
         except FileNotFoundError:
             return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
 
-    def delete(self, name: str) -> None:
-        (self._folder / name).unlink(missing_ok=True)
+    def delete(self, name: str, *, expected: Version | None = None) -> None:
+        with self._lock(".writes.lock"):
+            if expected is not None and self.version(name) not in (None, expected):
+                raise conflict()
+            (self._folder / name).unlink(missing_ok=True)
         self._sync()
 
     def names(self, suffix: str) -> list[str]:
@@ -62,14 +64,13 @@ class FileStore:
         return sorted(file.removesuffix(suffix) for file in files if file.endswith(suffix) and file[0] != ".")
 
     @contextlib.contextmanager
-    def lock(self, name: str) -> Iterator[None]:
-        with open_descriptor(self._folder / name, os.O_RDWR | os.O_CREAT) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
+    def claim(self) -> Iterator[str]:
+        with self._locked_file() as (_, path):
+            yield path.name
 
-    def is_locked(self, name: str) -> bool:
+    def is_claimed(self, token: str) -> bool:
         try:
-            with open_descriptor(self._folder / name, os.O_RDONLY) as descriptor:
+            with open_descriptor(self._drafts / token, os.O_RDONLY) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -77,15 +78,41 @@ class FileStore:
             pass
         return False
 
+    def exclusive(self) -> contextlib.AbstractContextManager[None]:
+        return self._lock(".names.lock")
+
+    @contextlib.contextmanager
+    def _lock(self, name: str) -> Iterator[None]:
+        with open_descriptor(self._folder / name, os.O_RDWR | os.O_CREAT) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+
+    @contextlib.contextmanager
+    def _locked_file(self) -> Iterator[tuple[int, Path]]:
+        """It is locked from birth, which is how others tell a live process's from a dead one's."""
+        with self._lock(".drafts.lock"):
+            descriptor, name = tempfile.mkstemp(dir=self._drafts)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        try:
+            yield descriptor, Path(name)
+        finally:
+            os.close(descriptor)
+            Path(name).unlink(missing_ok=True)
+
     def _sweep(self) -> None:
-        with self.lock(".drafts.lock"):
+        # Taking each lock makes its file now. A full disk might have no room for it by the time of a delete.
+        with self.exclusive(), self._lock(".writes.lock"), self._lock(".drafts.lock"):
             for path in self._drafts.iterdir():
-                if not self.is_locked(str(path)):
+                if not self.is_claimed(path.name):
                     path.unlink(missing_ok=True)
 
     def _sync(self) -> None:
         with open_descriptor(self._folder, os.O_RDONLY) as descriptor:
             _flush(descriptor)
+
+
+def _version(status: os.stat_result) -> Version:
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _flush(descriptor: int) -> None:

@@ -4,22 +4,26 @@ import contextlib
 import io
 import itertools
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 from pca_service.errors import StorageFull
 from pca_service.limits import MEGABYTE
-from pca_service.registry.store import Publish, Write
+from pca_service.registry.store import Entry, Publish, Version, Write, conflict
+
+_NOTHING = Entry(b"", None)
 
 
 class MemoryStore:
+    is_remote = False
+
     def __init__(self, megabytes: float) -> None:
         self._megabytes = megabytes
         self._used = 0
-        self._entries: dict[str, tuple[int, bytes]] = {}
+        self._entries: dict[str, Entry] = {}
         self._serials = itertools.count()
-        self._locks: dict[str, threading.Lock] = {}
-        self._changing = threading.Lock()
+        self._claims: set[str] = set()
+        self._changing, self._exclusive = threading.Lock(), threading.Lock()
 
     @contextlib.contextmanager
     def draft(self, write: Write) -> Iterator[Publish]:
@@ -27,38 +31,48 @@ class MemoryStore:
         write(file)
         content = file.getvalue()
 
-        def publish(name: str, *, replace: bool = False) -> None:
+        def publish(name: str, *, expected: Version | None = None) -> Version:
             with self._changing:
-                if not replace and name in self._entries:
-                    raise FileExistsError(name)
-                if not replace and self._used + len(content) > self._megabytes * MEGABYTE:
+                if (old := self._entries.get(name, _NOTHING)).version != expected:
+                    raise conflict()
+                if old is _NOTHING and self._used + len(content) > self._megabytes * MEGABYTE:
                     raise StorageFull(
                         f"The memory registry is full at {self._megabytes:g} MB (PCA_MAX_MEMORY_REGISTRY_MB). "
                         "Delete some models."
                     )
-                self._used += len(content) - len(self._entries.get(name, (0, b""))[1])
-                self._entries[name] = next(self._serials), content
+                self._used += len(content) - len(old.content)
+                self._entries[name] = new = Entry(content, next(self._serials))
+            return new.version
 
         yield publish
 
-    def open(self, name: str) -> IO[bytes]:
+    def open(self, name: str) -> tuple[IO[bytes], Version]:
         if (entry := self._entries.get(name)) is None:
             raise FileNotFoundError(name)
-        return io.BytesIO(entry[1])
+        return io.BytesIO(entry.content), entry.version
 
-    def stamp(self, name: str) -> Hashable | None:
-        return self._entries.get(name, (None, b""))[0]
+    def version(self, name: str) -> Version | None:
+        return self._entries.get(name, _NOTHING).version
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, *, expected: Version | None = None) -> None:
         with self._changing:
-            self._used -= len(self._entries.pop(name, (0, b""))[1])
-            self._locks.pop(name, None)
+            if expected is not None and self.version(name) not in (None, expected):
+                raise conflict()
+            self._used -= len(self._entries.pop(name, _NOTHING).content)
 
     def names(self, suffix: str) -> list[str]:
         return sorted(name.removesuffix(suffix) for name in list(self._entries) if name.endswith(suffix))
 
-    def lock(self, name: str) -> threading.Lock:
-        return self._locks.setdefault(name, threading.Lock())
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[str]:
+        self._claims.add(token := str(next(self._serials)))
+        try:
+            yield token
+        finally:
+            self._claims.remove(token)
 
-    def is_locked(self, name: str) -> bool:
-        return (lock := self._locks.get(name)) is not None and lock.locked()
+    def is_claimed(self, token: str) -> bool:
+        return token in self._claims
+
+    def exclusive(self) -> threading.Lock:
+        return self._exclusive

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Response
 
-from pca_service.errors import Unavailable
 from pca_service.schemas.replies import Status
 from pca_service.web import metrics
 from pca_service.web.dependencies import ExchangeDep, RegistryDep
@@ -23,10 +22,7 @@ async def health(exchange: ExchangeDep) -> Response:
 @router.get("/ready", response_model=Status, openapi_extra=_NEEDS_NO_KEY)
 def ready(exchange: ExchangeDep, registry: RegistryDep) -> Response:
     """Whether the registry can be used."""
-    try:
-        registry.check()
-    except OSError as error:
-        raise Unavailable(f"The registry cannot be used: {error.strerror}.") from None
+    registry.require_ready()
     return as_response(exchange, Status(status="ready"))
 
 
