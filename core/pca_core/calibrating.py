@@ -29,12 +29,19 @@ def calibrate(model: Model, sample: Sample | None, parts: Iterable[tuple[Model, 
     """
     if model.n_samples < FEWEST_ROWS:
         return model
-    calibration, count = (measure(model, sample), sample.drawn_from) if sample else (None, 0)
+    samples, tall = [sample] if sample else [], []
     for part, moments in parts:
+        if part.calibration and moments.is_wide:  # its quantiles say little of the directions that other rows add
+            rows = (moments.centred_rows() + moments.mean)[:, : model.n_features]
+            samples.append(Sample.of(rows, first_row=sum(each.drawn_from for each in samples)))
+        elif part.calibration:
+            tall.append((part.calibration, part, moments))
+    count = sum(each.drawn_from for each in samples)
+    calibration = measure(model, Sample.joined(samples)) if samples else None
+    for its_own, part, moments in tall:
         checkpoint()
-        if part.calibration:
-            carried, count = _carry(part.calibration, part, moments, model), count + part.n_samples
-            calibration = mix(calibration, carried, part.n_samples / count) if calibration else carried
+        carried, count = _carry(its_own, part, moments, model), count + part.n_samples
+        calibration = mix(calibration, carried, part.n_samples / count) if calibration else carried
     return replace(model, calibration=calibration) if 2 * count >= model.n_samples else model
 
 
@@ -43,7 +50,7 @@ def _carry(calibration: Calibration, part: Model, moments: Moments, whole: Model
     """A part's rows keep the shape of their tails. Their size in the whole follows from the part's moments."""
     *averages, variation = average_row(part, part.moments)
     sizes = _size_of_tails(calibration.quantiles, *averages)
-    # Past its own rank, the part's last k stands in. Its last Q is nothing unless it was wide, and T² may have to do.
+    # Past its own rank, the part's last k stands in. Its last Q is nothing, and T² may have to do.
     nearest = np.minimum(np.arange(whole.rank), part.rank - 1)
     with_q = int(np.count_nonzero(sizes[1]))
     source = (np.array([[0], [min(with_q, 1)]]), np.array([nearest, np.minimum(nearest, max(with_q - 1, 0))]))

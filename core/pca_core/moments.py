@@ -54,11 +54,15 @@ class Moments:
             raise InvalidData(f"Cannot add moments of {other.width} columns to those of {self.width}.")
         count = self.count + other.count
         gap = self.gap_to(other)
-        # Chan, Golub and LeVeque: the spread within each part, plus the spread between their means.
-        between = gap[None] * np.sqrt(self.count * other.count / count)
-        spread = np.concatenate([between, *(part.spread for part in (self, other) if part.is_wide)])
-        if count > self.width:
-            spread = spread.T @ spread
+        if count <= self.width:
+            rows = np.concatenate([self.centred_rows(), other.centred_rows()])
+            rows[self.count :] += gap
+            spread = _centred_root(rows, np.zeros(self.width))[1]
+        else:
+            # Chan, Golub and LeVeque: the spread within each part, plus the spread between their means.
+            between = gap[None] * np.sqrt(self.count * other.count / count)
+            roots = np.concatenate([between, *(part.spread for part in (self, other) if part.is_wide)])
+            spread = roots.T @ roots
             for part in (self, other):
                 if not part.is_wide:
                     spread += part.spread
@@ -68,6 +72,13 @@ class Moments:
     def gap_to(self, other: "Moments") -> Array:
         """The other's mean less this one's, to full precision."""
         return (other.shift - self.shift) + (other.offset - self.offset)
+
+    def centred_rows(self) -> Array:
+        """The rows of wide data, less their mean. Their root has lost nothing of them."""
+        first = self.spread.sum(axis=0) / -np.sqrt(self.count)
+        rows = np.vstack([first, self.spread])
+        rows[1:] += first / (1 + np.sqrt(self.count))
+        return rows
 
     def about_origin(self) -> "Moments":
         """With the products about 0, as those of one row more whose mean is 0 would be."""

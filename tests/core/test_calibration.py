@@ -34,6 +34,12 @@ def test_the_promise_outlives_merging_and_growing(name, make):
     assert 0.03 <= common <= 0.07
 
 
+@pytest.mark.parametrize("make", [merged, grown])
+def test_wide_parts_give_the_limits_of_one_fit(rng, make):
+    rows = gaussian_rows(rng, 240, 300, "decaying") * rng.lognormal(0, 0.3, (240, 1)) + 1000
+    np.testing.assert_allclose(make(rows).calibration.quantiles, calibrated(rows).calibration.quantiles, rtol=0.02)
+
+
 def test_a_later_run_of_a_process_is_flagged_no_more_often_than_promised():
     assert 0.005 < process_rate(500, 20, 3, 0.9, 0, fits=20) < 0.015
     assert process_rate(1000, 20, 5, 0.97, 0.95, fits=5) < 0.015

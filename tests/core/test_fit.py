@@ -77,6 +77,12 @@ def test_tall_and_wide_routes_agree(rng, scaling):
     assert_close(tall.covariance(), wide.covariance())
 
 
+def test_wide_moments_give_back_their_rows_after_adding(rng):
+    rows = rng.normal(size=(9, 12)) + np.arange(9)[:, None]
+    moments = Moments.of(rows[:1]) + Moments.of(rows[1:5]) + Moments.of(rows[5:])
+    assert_close(moments.centred_rows() + moments.mean, rows)
+
+
 def test_wide_data_never_forms_the_covariance(rng):
     rows = rng.normal(size=(20, 200_000))  # whose covariance would take 320 GB
     assert_close(fit(rows, scaling="none").eigenvalues, exact_eigenvalues(rows)[:19])
