@@ -83,6 +83,12 @@ class Config(Limits, BaseSettings):
     data_root: Annotated[DirectoryPath | None, BeforeValidator(_refuse_url)] = Field(
         default=None, description="Folder that jobs may read. Turns jobs on."
     )
+    output_root: Annotated[DirectoryPath | None, BeforeValidator(_refuse_url)] = Field(
+        default=None, description="Folder that jobs may write results to. Turns scoring jobs on."
+    )
+    part_mb: PositiveFloat = Field(
+        default=128, description="How much of a Parquet or CSV file one task of a job reads."
+    )
     dask_scheduler: str | None = Field(default=None, description="Run jobs on the Dask cluster at this address.")
     max_heavy: PositiveInt = Field(default=2, description="Heavy requests that each worker runs at once.")
     max_queue: int = Field(default=256, ge=0, description="Large requests, and jobs, that may wait in each worker.")
@@ -104,6 +110,8 @@ class Config(Limits, BaseSettings):
             raise ValueError("Workers cannot share the memory registry. Give --registry a folder, or use one worker.")
         if self.dask_scheduler and not self.data_root:
             raise ValueError("--dask-scheduler runs jobs, and jobs need --data-root.")
+        if self.output_root and not self.data_root:
+            raise ValueError("--output-root takes the results of jobs, and jobs need --data-root.")
         return self
 
     @model_validator(mode="after")

@@ -31,6 +31,7 @@ TYPES: dict[type[BaseException], ProblemType] = {
     errors.NameTaken: ProblemType(409, "name-taken", "Name taken"),
     errors.AliasConflict: ProblemType(409, "alias-conflict", "Alias conflict"),
     errors.SourceChanged: ProblemType(409, "source-changed", "Source changed"),
+    errors.DestinationTaken: ProblemType(409, "destination-taken", "Destination taken"),
     errors.LimitExceeded: ProblemType(413, "limit-exceeded", "Limit exceeded"),
     errors.UnsupportedMediaType: ProblemType(415, "unsupported-media-type", "Unsupported media type"),
     InvalidData: ProblemType(422, "invalid-data", "Invalid data"),

@@ -12,6 +12,7 @@ import pytest
 from scipy import sparse
 
 import pca_core
+from tests.job_client import finished, model_of, submit, under_way
 from tests.reference import assert_close
 from tests.server import BIN, environment, eventually, free_port, ok, refused, serving
 
@@ -54,28 +55,6 @@ def local(request, root, tmp_path_factory):
         "memory" if request.param == "memory" else tmp_path_factory.mktemp("jobs"), "--data-root", root
     ) as server:
         yield server.client
-
-
-def submit(client, source, **options):
-    response = client.post("/jobs", json={"source": source, **options})
-    assert response.headers["location"] == f"/jobs/{ok(response)['job_id']}"
-    return response.headers["location"]
-
-
-def finished(client, location):
-    eventually(lambda: client.read(location)["state"] not in ("queued", "running"))
-    return client.read(location)
-
-
-def model_of(client, location):
-    job = finished(client, location)
-    assert (job["state"], job["progress"]) == ("succeeded", 1), job
-    return client.read(f"/models/{job['model_id']}")
-
-
-def under_way(client, location):
-    eventually(lambda: client.read(location)["progress"] > 0)
-    assert client.read(location)["state"] == "running"
 
 
 def assert_leading_components_found(client):

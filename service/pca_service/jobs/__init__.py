@@ -1,1 +1,1 @@
-"""Fits of files under the data root, run in the background, here or on a Dask cluster."""
+"""Fitting and scoring files under the data root, in the background, here or on a Dask cluster."""

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,17 +16,16 @@ from pca_core.interruption import checkpoint
 from pca_core.row_blocks import Blocks, RowBlock
 from pca_core.sparse import stack_rows
 from pca_service.errors import ServiceError, Unavailable
-from pca_service.jobs.executors import Combine, ReadPart, Report, ScanPart
+from pca_service.jobs.executors import POLL_SECONDS, ReadPart, Report
 from pca_service.jobs.parts import Part
-from pca_service.operations.fitting.scan import Scan
 
 T = TypeVar("T")
 
 CONNECT_SECONDS = 5
 WORKERLESS_SECONDS = 60
-_POLL_SECONDS = 0.05
 _CLOSE_SECONDS = 1
 _FAN_IN = 4
+_RESULTS_AT_ONCE = 64  # so that a refusal in an early part ends the job without waiting for all the others
 _PRODUCTS_AT_ONCE = 256  # each comes back here, and may have a row for every feature
 
 
@@ -32,20 +33,21 @@ class Cluster:
     def __init__(self, address: str) -> None:
         self._address = address
 
-    def scan(self, parts: Sequence[Part], scan: ScanPart, combine: Combine, report: Report) -> Scan:
+    def map(self, parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> list[T]:
         with _connected(self._address) as link:
-            level = [link.submit(scan, part) for part in parts]
-            # Only unfinished tasks are held on to, so that workers can drop each result once it is added in.
-            pending, whole = dict(zip(level, parts, strict=True)), sum(part.size for part in parts) or 1
+            tasks = link.submit_for_each(step, parts)
+            progress, results = _progress(tasks, parts, report), []
+            for start in range(0, len(tasks), _RESULTS_AT_ONCE):
+                results += link.results(tasks[start : start + _RESULTS_AT_ONCE], progress)
+            return results
+
+    def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
+        with _connected(self._address) as link:
+            level = link.submit_for_each(step, parts)
+            progress = _progress(level, parts, report)
             while len(level) > 1:
                 level = [link.submit(combine, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-
-            def progress() -> None:
-                for task in [task for task in pending if task.done()]:
-                    del pending[task]
-                report(1 - sum(part.size for part in pending.values()) / whole)
-
-            total: Scan = link.results(level, progress)[0]
+            total: T = link.results(level, progress)[0]
             return total
 
     @contextlib.contextmanager
@@ -66,10 +68,15 @@ class _Link:
     def submit(self, step: Callable[..., object], *inputs: object) -> Any:
         return self._client.submit(_attempt, step, *inputs, pure=False)
 
+    def submit_for_each(self, step: Callable[[Part], object], parts: Sequence[Part]) -> list[Any]:
+        """A step may hold a model, so it is sent once. As a task, it outlives the worker that has it."""
+        shared = self.submit(partial(_itself, step))
+        return [self.submit(operator.call, shared, part) for part in parts]
+
     def results(self, tasks: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
         async def wait() -> list[Any]:
             either = [gathered := asyncio.ensure_future(self._client.gather(tasks, asynchronous=True)), self._trouble]
-            while not (await asyncio.wait(either, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
+            while not (await asyncio.wait(either, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
                 meanwhile()
             return list(gathered.result()) if gathered.done() else [self._trouble.result()]
 
@@ -129,6 +136,22 @@ async def _watch(client: Any, address: str) -> Unavailable:
         except (OSError, AttributeError):  # a client that has lost its scheduler has None in its place
             return Unavailable(f"The Dask scheduler at {address} has stopped answering.")
     return Unavailable(f"The Dask cluster at {address} has no workers.")
+
+
+def _progress(tasks: list[Any], parts: Sequence[Part], report: Report) -> Callable[[], None]:
+    """Only unfinished tasks are held on to, so that workers can drop each result once it is added in."""
+    pending, whole = dict(zip(tasks, parts, strict=True)), sum(part.size for part in parts) or 1
+
+    def look() -> None:
+        for task in [task for task in pending if task.done()]:
+            del pending[task]
+        report(1 - sum(part.size for part in pending.values()) / whole)
+
+    return look
+
+
+def _itself(value: T) -> T:
+    return value
 
 
 def _attempt(step: Callable[..., object], *inputs: object) -> object:

@@ -3,28 +3,37 @@
 import contextlib
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from functools import partial
+from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
-from pca_core.row_blocks import Blocks, RowBlock
+from pca_core.interruption import checkpoint, on_checkpoint
+from pca_core.row_blocks import Blocks, RowBlock, core_count
 from pca_core.sparse import Rows, stored_cells
 from pca_service.jobs.parts import Part
-from pca_service.operations.fitting.scan import Scan
 from pca_service.tables.body import FileBody
 
 T = TypeVar("T")
-ScanPart = Callable[..., Scan]
-Combine = Callable[..., Scan]
+Item = TypeVar("Item")
 ReadPart = Callable[[Part], Iterable[Rows]]
 Report = Callable[[float], None]
 """Is told the share of the bytes done, and raises if the job should stop."""
 
+POLL_SECONDS = 0.05
+# Each takes about a hundred megabytes, and the readers have threads of their own.
+_MOST_PARTS_AT_ONCE = 4
+
 
 class Executor(Protocol):
-    def scan(self, parts: Sequence[Part], scan: ScanPart, combine: Combine, report: Report) -> Scan: ...
+    """If steps fail, the error is that of the earliest part. A step may be run more than once."""
+
+    def map(self, parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> list[T]: ...
+
+    def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
+        """`combine` is given the results of consecutive parts."""
 
     def hold(
         self, parts: Sequence[Part], read: ReadPart, pool: ThreadPoolExecutor, *, bounds: bool
@@ -36,12 +45,21 @@ class Here:
     def __init__(self, most_cells: int) -> None:
         self._most_cells = most_cells
 
-    def scan(self, parts: Sequence[Part], scan: ScanPart, combine: Combine, report: Report) -> Scan:
-        done, whole = 0, sum(part.size for part in parts) or 1
-        results: list[Scan] = []
-        for part in parts:
-            results = [combine(*results, scan(part, on_piece=partial(report, done / whole)))]
-            done += part.size
+    def map(self, parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> list[T]:
+        # The limits leave room for one table that is held whole.
+        threads = min(core_count(), _MOST_PARTS_AT_ONCE) if not any(part.is_held for part in parts) else 1
+        results = []
+        with contextlib.closing(in_threads(step, parts, threads)) as found:
+            for share, result in zip(_shares(parts), found, strict=True):
+                results.append(result)
+                report(share)
+        return results
+
+    def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
+        results: list[T] = []
+        for share, part in zip(_shares(parts), parts, strict=True):
+            results = [combine(*results, step(part))]
+            report(share)
         return results[0]
 
     @contextlib.contextmanager
@@ -70,3 +88,29 @@ class _Held:
             return function(block if isinstance(block, RowBlock) else pickle.loads(self._spilt.read(*block)), *more)
 
         return self._pool.map(apply, self._kept, *arguments)
+
+
+def in_threads(step: Callable[[Item], T], items: Iterable[Item], threads: int) -> Generator[T, None, None]:
+    """The results in order. If a step or a checkpoint here raises, the other steps stop at their next checkpoints."""
+    is_over = threading.Event()
+
+    def stop_if_over() -> None:
+        if is_over.is_set():
+            raise CancelledError
+
+    with ThreadPoolExecutor(threads, "job-part", on_checkpoint.set, (stop_if_over,)) as pool:
+        try:
+            for task in [pool.submit(step, item) for item in items]:
+                checkpoint()
+                while not wait([task], POLL_SECONDS).done:
+                    checkpoint()
+                yield task.result()
+        finally:
+            is_over.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _shares(parts: Sequence[Part]) -> list[float]:
+    """Of the bytes, up to the end of each part."""
+    whole = sum(part.size for part in parts) or 1
+    return [done / whole for done in accumulate(part.size for part in parts)]

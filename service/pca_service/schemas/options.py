@@ -99,11 +99,6 @@ class FitOptions(JobOptions):
         return self.return_scores or self.missing == "mean"
 
 
-class SubmitOptions(JobOptions):
-    source: Annotated[str, Field(min_length=1, max_length=1024, examples=["readings/*.parquet"])]
-    """A file, folder or glob under the data root."""
-
-
 class MergeOptions(NewModel):
     model_ids: Annotated[Items[Name], Field(min_length=2, max_length=1000)]
     """The models to merge, or their aliases."""
@@ -160,20 +155,26 @@ class RowOptions(TableOptions, KOptions, OfModel):
     """Refuse a missing cell, fill it with the model's mean, or estimate it from the rest of its row."""
 
 
-class TransformOptions(RowOptions):
+class ScoreOptions(Options):
     normalize: bool = False
     """Bring each row of scores to unit length."""
     dtype: Precision = "float64"
     """The precision of the scores."""
+
+
+class TransformOptions(ScoreOptions, RowOptions):
     encoding_format: Literal["float", "base64"] = "float"
     """In a JSON reply, each row of scores as a list, or as little-endian float32 in base64."""
 
 
-class OutlierOptions(RowOptions):
+class LimitOptions(Options):
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
     """The share of healthy new rows that should pass."""
     limits: LimitKind = "calibrated"
     """From the fitted rows themselves, from the Gaussian law, or as other tools have them, which flags too many."""
+
+
+class OutlierOptions(LimitOptions, RowOptions): ...
 
 
 class ReportOptions(OutlierOptions):

@@ -22,6 +22,7 @@ def _sent_as(shape: object) -> GetPydanticSchema:
     )
 
 
+Operation = Literal["fit", "transform", "predict", "outliers"]
 Label = str | int | float | bool | None
 Vector = Annotated[Array, _sent_as(list[float])]
 Matrix = Annotated[Array, _sent_as(list[list[float]])]
@@ -254,9 +255,14 @@ class Job(Schema):
     state: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     progress: float
     created_at: str
+    operation: Operation = "fit"
     source: str
     n_files: int
+    destination: str | None = None
     model_id: str | None
+    """The model that a fit has made, or the one that scores: never an alias."""
+    n_rows: int | None = None
+    """How many were fitted or scored, once the job has succeeded."""
     error: Problem | None
 
 

@@ -23,6 +23,8 @@ _SEARCH_BYTES = 1 << 14
 
 class Body:
     file: IO[bytes] | None = None
+    known_line = 0, 1
+    """An offset and the number of its line. One who reads only from there on may set it, to save counting."""
 
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self._data = data
@@ -143,8 +145,9 @@ def count_byte(data: bytes, byte: bytes) -> int:
 
 def line_at(body: Body, offset: int) -> int:
     """The number of the line that holds a byte. It is counted only when a message needs it."""
-    starts = range(0, offset, STEP_BYTES)
-    return 1 + sum(count_byte(body.read(start, min(offset, start + STEP_BYTES)), b"\n") for start in starts)
+    known, line = body.known_line
+    starts = range(known, offset, STEP_BYTES)
+    return line + sum(count_byte(body.read(start, min(offset, start + STEP_BYTES)), b"\n") for start in starts)
 
 
 def _huge_pages(size: int) -> mmap.mmap:

@@ -104,6 +104,10 @@ class Labels:
         self._limits.check_text(sum(sizes) if self._levels else min(sizes, default=0))
         return filled
 
+    def choice(self) -> Sequence[int]:
+        """The columns that hold the labels, as far as the rows so far can tell."""
+        return list(self._found or ())[: len(self._levels) or 1]
+
     def all(self) -> list[object] | None:
         """A label for each row. That of a MultiIndex is a tuple."""
         if self.wanted and self._index is not None:

@@ -36,6 +36,8 @@ class LazyCells(Sequence[object]):
     fetch: Callable[[slice], list[object]]
     characters: Callable[[], int] | None = None
     """Counts without fetching. None if the cells are not worth holding in this form, as they pin a whole piece."""
+    array: Any = None
+    """The Arrow array that they came as, if they did."""
 
     def __len__(self) -> int:
         return self.length

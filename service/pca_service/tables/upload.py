@@ -37,7 +37,7 @@ _CURL_DEFAULT = "application/x-www-form-urlencoded"
 _UNSPECIFIC = ("", _CURL_DEFAULT, "application/octet-stream", "text/plain")
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _is_of_arrays = re.compile(rb"PK\x03\x04.{26}\w+\.npy", re.DOTALL).match
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _PEEK_BYTES = 256
 # A CSV header may start with a bracket too, as in [mg/l].
 _opens_json = re.compile(rb'(\xef\xbb\xbf)?\s*(\{|\[\s*([-\[\]{"0-9]|null|NaN|$))').match
@@ -65,9 +65,12 @@ class Upload:
         else:
             format, body = self.content
             table = format.codec.read(body, options, limits)
-        if options.n_features is not None:
-            table = widened(table, options.n_features, "n_features gives", limits)
+        table = with_width(table, options, limits)
         return transposed(table, options, limits) if options.transpose and table.set_aside is None else table
+
+
+def with_width(table: Table, options: TableOptions, limits: Limits) -> Table:
+    return table if options.n_features is None else widened(table, options.n_features, "n_features gives", limits)
 
 
 def unwrap(body: Body, content_type: str, limits: Limits, encoding: str | None = None) -> Upload:
@@ -111,7 +114,7 @@ def _charset(parameters: dict[bytes, bytes]) -> str:
 
 def _identify(body: Body, media_type: str, encoding: str, limits: Limits) -> Upload:
     start = body.read(0, _PEEK_BYTES)
-    if start.startswith(_GZIP):
+    if start.startswith(GZIP):
         body = gunzip(body, limits)
         start = body.read(0, _PEEK_BYTES)
     if start.startswith(_OLD_WORKBOOK) or (start.startswith(NPZ.magic) and not _is_of_arrays(start)):

@@ -50,7 +50,16 @@ class Scan:
             self.samples = gathered([*self.samples, Sample.of(batch[:, : plan.n_features], first_row, part, expected)])
 
 
-def scan(table: Table, pieces: Iterable[Piece], plan: Plan, limits: Limits, part: int = 0, first_row: int = 0) -> Scan:
+def scan(
+    table: Table,
+    pieces: Iterable[Piece],
+    plan: Plan,
+    limits: Limits,
+    part: int = 0,
+    first_row: int = 0,
+    before: int = 0,
+) -> Scan:
+    """Messages count rows from `first_row`. Folds and the sample count usable ones, and this part has had `before`."""
     result = Scan(Tally.none(table.width))
     width, features = len(plan.positions), plan.n_features
     selection = plan.selection(table) if features else None
@@ -83,7 +92,7 @@ def scan(table: Table, pieces: Iterable[Piece], plan: Plan, limits: Limits, part
         if plan.holds_rows:
             result.held.append(batch)
         else:
-            result.add(plan, batch, part, done, expected)
+            result.add(plan, batch, part, before + done, expected)
         done += len(batch)
     result.part_rows = (done,)
     return result

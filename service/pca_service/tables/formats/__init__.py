@@ -44,12 +44,15 @@ class Frame:
             return {}
         levels = list(zip(*self.index, strict=True)) if isinstance(self.index[0], tuple) else [self.index]
         columns = {}
-        for number, level in enumerate(levels):
-            name = f"index_level_{number}" if number else "index"
+        for name, level in zip(label_names(len(levels)), levels, strict=True):
             while name in self.names:
                 name = "_" + name
             columns[name] = level
         return columns
+
+
+def label_names(levels: int) -> list[str]:
+    return [f"index_level_{number}" if number else "index" for number in range(levels)]
 
 
 class Codec(Protocol):

@@ -142,7 +142,7 @@ def read_as_text(array: Any, format_name: str) -> tuple[Array, Column]:
     def characters() -> int:
         return len(array) * max(map(length_hint, fetch(slice(0, 1)) + fetch(slice(-1, None))))
 
-    cells = LazyCells(len(array), fetch, characters if types.is_temporal(array.type) else None)
+    cells = LazyCells(len(array), fetch, *((characters, array) if types.is_temporal(array.type) else ()))
     return np.full(len(array), np.nan), Column(cells, np.full(len(array), CellKind.TEXT, np.uint8))
 
 
@@ -150,7 +150,7 @@ def as_sent(array: Any) -> LazyCells:
     def characters() -> int:
         return int(pc.sum(pc.binary_length(array)).as_py() or 0) if is_string(array.type) else 0
 
-    return LazyCells(len(array), lambda rows: array[rows].to_pylist(), characters)
+    return LazyCells(len(array), lambda rows: array[rows].to_pylist(), characters, array)
 
 
 def _texts(array: Any) -> list[object]:
@@ -191,7 +191,7 @@ def _by_reference(array: Any, limits: Limits, format_name: str) -> tuple[Array, 
     def characters() -> int:
         return int(pc.binary_length(values).fill_null(0).to_numpy()[codes].sum())
 
-    cells = LazyCells(len(codes), fetch, characters if is_string(values.type) else None)
+    cells = LazyCells(len(codes), fetch, *((characters, array) if is_string(values.type) else ()))
     return numbers[codes], Column(cells, lambda: column.kinds[codes])
 
 

@@ -23,6 +23,8 @@ from pca_service.tables.vectors import expand_vectors, past_markers, vector_leng
 
 Batches = Callable[[int, Sequence[int]], Iterable[Any]]
 """Starts a pass over a file's record batches, of about the number of rows given, and with just the fields given."""
+Around = tuple[int, int]
+"""How many of a file's rows come before those that are read, and how many after."""
 
 _FLOATS = (pa.float32(), pa.float64())
 # Each field has a fixed cost in every piece, so a piece has a row for each field, up to this many.
@@ -34,10 +36,12 @@ _PEEKED_ROWS = 64
 _SPARSE_BATCH_ROWS = 4096
 
 
-def as_table(format_name: str, schema: Any, count: int, batches: Batches, body: Body, limits: Limits) -> Table:
+def as_table(
+    format_name: str, schema: Any, count: int, batches: Batches, body: Body, limits: Limits, around: Around = (0, 0)
+) -> Table:
     if not count or not schema.types:
         raise InvalidTable(f"The {format_name} table has no rows, or no columns.")
-    levels = _pandas_index(schema, count)
+    levels = _pandas_index(schema, count, *around)
     # A range is stored in the metadata alone. As one level among several, it becomes a column like the others.
     ranges = [level for level in levels if isinstance(level, _Range)] if len(levels) > 1 else []
     fields = _Fields(format_name, schema, _vector_lengths(schema, batches), limits)
@@ -201,18 +205,24 @@ class _Range(BaseModel):
     def labels(self) -> range:
         return range(self.start, self.stop, self.step or 1)
 
+    def part(self, first: int, count: int) -> "_Range":
+        labels = self.labels[first : first + count]
+        return self.model_copy(update={"start": labels.start, "stop": labels.stop})
+
 
 class _PandasMetadata(BaseModel):
     index_columns: list[str | _Range] = []
 
 
-def _pandas_index(schema: Any, count: int) -> list[str | _Range]:
+def _pandas_index(schema: Any, count: int, before: int, after: int) -> list[str | _Range]:
     """The levels of the index that pandas stored, if they still fit the table: fields by name, and ranges."""
     try:
         levels = _PandasMetadata.model_validate_json((schema.metadata or {}).get(b"pandas", b"{}")).index_columns
     except ValidationError:
         raise pa.ArrowInvalid("its pandas metadata cannot be read") from None
-    return [x for x in levels if (len(x.labels) == count if isinstance(x, _Range) else x in schema.names)]
+    whole = before + count + after
+    levels = [x for x in levels if (len(x.labels) == whole if isinstance(x, _Range) else x in schema.names)]
+    return [x.part(before, count) if isinstance(x, _Range) else x for x in levels]
 
 
 def from_frame(frame: Frame) -> Any:
@@ -220,10 +230,10 @@ def from_frame(frame: Frame) -> Any:
         name: pa.array(values.astype(bool) if name in frame.booleans else values)
         for name, values in zip(frame.names, np.ascontiguousarray(frame.values.T), strict=True)
     }
-    return pa.table({name: _label_array(level) for name, level in frame.label_columns().items()} | columns)
+    return pa.table({name: label_array(level) for name, level in frame.label_columns().items()} | columns)
 
 
-def _label_array(labels: Sequence[object]) -> Any:
+def label_array(labels: Sequence[object]) -> Any:
     try:
         return pa.array(labels)
     except (pa.ArrowException, OverflowError):  # labels of mixed types

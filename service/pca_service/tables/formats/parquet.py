@@ -23,7 +23,7 @@ _BUFFER_BYTES = 1 << 16
 
 
 def read(body: Body, options: TableOptions, limits: Limits, groups: Sequence[int] | None = None) -> Table:
-    """`groups` picks row groups, so that a job can share out one file."""
+    """`groups` picks consecutive row groups, so that a job can share out one file."""
     with reading("Parquet"):
         file = _open(body)
         metadata = file.metadata
@@ -43,7 +43,9 @@ def read(body: Body, options: TableOptions, limits: Limits, groups: Sequence[int
                 )
 
         count = sum(metadata.row_group(i).num_rows for i in chosen)
-        return columnar.as_table("Parquet", schema, count, batches, body, limits)
+        before = sum(metadata.row_group(i).num_rows for i in range(groups[0] if groups else 0))
+        around = before, metadata.num_rows - before - count if groups else 0
+        return columnar.as_table("Parquet", schema, count, batches, body, limits, around)
 
 
 def row_groups(body: Body) -> list[tuple[int, int]]:

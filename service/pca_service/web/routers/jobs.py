@@ -1,12 +1,13 @@
-"""Fits of files that lie under the data root."""
+"""Fitting and scoring files that lie under the data root."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
-from pca_service.schemas.options import NAME_PATTERN, SubmitOptions
+from pca_service.schemas.jobs import SubmitOptions
+from pca_service.schemas.options import NAME_PATTERN
 from pca_service.schemas.replies import Job
-from pca_service.web.dependencies import ExchangeDep, JobsDep, RegistryDep
+from pca_service.web.dependencies import ExchangeDep, JobsDep
 from pca_service.web.openapi import LOCATION, json_body
 from pca_service.web.replies import as_response
 from pca_service.web.route import TableRoute
@@ -23,13 +24,11 @@ JobId = Annotated[str, Path(pattern=NAME_PATTERN)]
     responses={202: LOCATION},
     openapi_extra=json_body({"source": "readings/*.parquet", "model_id": "readings"}),
 )
-def submit_job(exchange: ExchangeDep, registry: RegistryDep, jobs: JobsDep, options: SubmitOptions) -> Response:
-    """Fit Parquet or CSV files in the background.
+def submit_job(exchange: ExchangeDep, jobs: JobsDep, options: SubmitOptions) -> Response:
+    """Fit or score Parquet, CSV and other files in the background.
 
-    Jobs are off unless the service has a `--data-root`.
+    Jobs are off unless the service has a `--data-root`. Scoring also needs an `--output-root`, for its results.
     """
-    if options.model_id:
-        registry.require_free(options.model_id)
     job = jobs.submit(options)
     response = as_response(exchange, job)
     response.headers["location"] = exchange.url(f"/jobs/{job.job_id}")

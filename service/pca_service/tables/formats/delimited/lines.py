@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pca_service.errors import LimitExceeded, UnreadableBody
 from pca_service.tables.body import LONGEST_LINE, Body, line_at
@@ -25,7 +26,7 @@ def stretches(body: Body, start: int, end: int, size: int, delimiter: str = "") 
     reach = size
     while start < end:
         data = _with_doubled_quotes(body.read(start, min(end, start + reach)), delimiter)
-        length = len(data) if start + reach >= end else _last_row_end(data, _CELL_ENDS + delimiter.encode())
+        length = len(data) if start + reach >= end else last_row_end(data, delimiter)
         if length:
             yield start, start + length, data
             start, reach = start + length, size
@@ -45,18 +46,21 @@ def _with_doubled_quotes(data: bytes, delimiter: str) -> bytes:
     return re.sub(pattern, lambda row: row[1].replace(b'\\"', b'""') if row[1] else row[0], data)
 
 
-def _last_row_end(data: bytes, cell_ends: bytes) -> int:
-    last = data.rfind(b"\n") + 1
+def last_row_end(data: bytes, delimiter: str) -> int:
+    last, cell_ends = data.rfind(b"\n") + 1, _CELL_ENDS + delimiter.encode()
     if b'"' not in data:
         return last
     codes = np.frombuffer(data, np.uint8, last)
-    quotes = np.flatnonzero(codes == ord('"'))
-    # The usual case, which is quicker to confirm than to parse: quotes pair up, and each pair opens a cell.
-    if len(quotes) % 2 == 0 and set(codes[quotes[::2] - 1].tobytes()) <= set(cell_ends + b'"'):
+    if quotes_open_cells(codes, np.flatnonzero(codes == ord('"')), cell_ends):
         return last
     whole = re.match(_WHOLE_ROWS % (re.escape(cell_ends), re.escape(cell_ends)), data)
     # A quote that never closes is for the reader to explain.
     return (whole.end() if whole else 0) or (last if len(data) > 2 * csv.field_size_limit() else 0)
+
+
+def quotes_open_cells(codes: NDArray[np.uint8], quotes: NDArray[np.intp], cell_ends: bytes) -> bool:
+    """The usual case, which is quicker to confirm than to parse: quotes pair up, and each pair opens a cell."""
+    return len(quotes) % 2 == 0 and set(codes[quotes[::2] - 1].tobytes()) <= set(cell_ends + b'"')
 
 
 def rows(

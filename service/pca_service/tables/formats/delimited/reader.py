@@ -19,7 +19,7 @@ from pca_service.tables.formats.delimited import lines, totals
 from pca_service.tables.formats.delimited.held import HeldPieces
 from pca_service.tables.formats.delimited.layout import Layout, detect
 from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
-from pca_service.tables.table import Piece, Table
+from pca_service.tables.table import Piece, Pieces, Table
 from pca_service.tables.vectors import expand_vectors, vector_lengths
 
 CAREFUL_BYTES = 1 << 16
@@ -37,15 +37,19 @@ def read(body: Body, options: TableOptions, limits: Limits) -> Table:
 
     def pieces(keep: frozenset[int], unused: Set[int] = frozenset()) -> Iterator[Piece]:
         nonlocal may_have_totals
-        found = _Pass(body, layout, keep, held).pieces(unused)
+        found = Pass(body, layout, keep, held).pieces(unused)
         if may_have_totals:
             # In a fit such a row spoils everything. Among new rows it only gets a result of its own.
             found = totals.refuse_totals(found, even_unlabelled=isinstance(options, ColumnOptions))
         yield from found
         may_have_totals = may_have_totals and bool(unused)
 
+    return as_table(layout, pieces, limits, body.size)
+
+
+def as_table(layout: Layout, pieces: Pieces, limits: Limits, sent_bytes: int) -> Table:
     table = Table(layout.names, layout.width, pieces, is_text_file=True)
-    return expand_vectors(table, vector_lengths(_bracketed_cells(layout)), limits, body.size)
+    return expand_vectors(table, vector_lengths(_bracketed_cells(layout)), limits, sent_bytes)
 
 
 def _bracketed_cells(layout: Layout) -> dict[int, str]:
@@ -54,10 +58,12 @@ def _bracketed_cells(layout: Layout) -> dict[int, str]:
     return {j: cell for row in rows for j, cell in enumerate(row) if looks_like_vector(cell)}
 
 
-class _Pass:
-    def __init__(self, body: Body, layout: Layout, keep: frozenset[int], held: HeldPieces | None) -> None:
+class Pass:
+    def __init__(
+        self, body: Body, layout: Layout, keep: frozenset[int], held: HeldPieces | None, first_row: int = 0
+    ) -> None:
         self._body, self._layout, self._keep, self._held = body, layout, keep, held
-        self._rows = 0
+        self._rows = first_row
 
     def pieces(self, unused: Set[int]) -> Iterator[Piece]:
         start, end = self._layout.start, self._layout.end

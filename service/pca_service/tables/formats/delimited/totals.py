@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,21 +17,44 @@ _LABELLED_TOLERANCE, _UNLABELLED_TOLERANCE = 0.05, 1e-3
 # With fewer rows, small numbers add up by chance: only the last row is suspected, and it takes two columns.
 _MANY_ROWS = 20
 _COMPARED_ROWS = 100
+ROWS_CONSULTED = _LAST_ROWS + _COMPARED_ROWS
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totaal|totale|somme)(:?|\b(?P<more>.{1,20}))", re.I)
 _MEAN = re.compile(r"(mean|average|avg|mittelwert|moyenne):?", re.I)
 
 
-def refuse_totals(pieces: Iterator[Piece], *, even_unlabelled: bool) -> Iterator[Piece]:
-    """Pass the pieces on, and raise at the end if one of the last rows sums up those above it."""
-    sums, count = np.zeros(1), 0
+@dataclass
+class Sums:
+    """Of each column, over the rows that are more than separators."""
+
+    values: Array = field(default_factory=lambda: np.zeros(1))
+    count: int = 0
+
+    def add(self, piece: Piece) -> Piece:
+        """Returns the rows that counted."""
+        filled = piece if piece.bare is None else piece.without(piece.bare)
+        self.values, self.count = _add(self.values, filled.numbers), self.count + len(filled.numbers)
+        return filled
+
+    def clear(self) -> None:
+        self.values, self.count = np.zeros(1), 0
+
+    @np.errstate(all="ignore")
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(self.values + other.values, self.count + other.count)
+
+
+def refuse_totals(pieces: Iterator[Piece], *, even_unlabelled: bool, known: Sums | None = None) -> Iterator[Piece]:
+    """Pass the pieces on, and raise at the end if one of the last rows sums up those above it.
+
+    If the sums of all the rows are `known`, the pieces need hold only the last ROWS_CONSULTED.
+    """
+    seen = Sums()
     tail: list[tuple[Piece, int]] = []
     for piece in pieces:
-        filled = piece if piece.bare is None else piece.without(piece.bare)
-        rows = len(filled.numbers)
-        sums, count = _add(sums, filled.numbers), count + rows
+        rows = len((filled := seen.add(piece)).numbers)
         tail = [*tail, *((filled, row) for row in range(max(0, rows - _LAST_ROWS), rows))][-_LAST_ROWS:]
         yield piece
-    found = None
+    found, sums, count = None, (known or seen).values, (known or seen).count
     for footer, (piece, row) in enumerate(reversed(tail), 1):
         if not (piece.columns or even_unlabelled) or count - footer < 2:
             break
