@@ -65,7 +65,7 @@ class PartReader:
         return unwrap(body, _media_type(path, body), self.limits, self.options.encoding)
 
     def first_table(self, parts: list[Part]) -> tuple[Part, Table]:
-        """Of the first part that has rows. That of a CSV file is whole, so its first rows are judged as in a request."""
+        """Of the first part that has rows. That of a CSV file is whole, to be judged as in a request."""
         for part in parts:
             with self.reading(part.path, part.stamp):
                 if table := self.table(replace(part, csv=None)):
