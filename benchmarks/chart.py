@@ -20,7 +20,7 @@ def draw_speedups(report: Report, path: Path) -> None:
     values = axes.secondary_yaxis("right")
     values.set_yticks(range(len(goals)), [f"{number(goal.measured)}x" for goal in goals])
     axes.set_title("pca-service against the fastest of FastAPI + scikit-learn, MLServer and BentoML", x=0.3)
-    axes.set_xlabel("Times as fast (npy and Arrow: against the fastest peer's JSON)")
+    axes.set_xlabel("Times as fast")
     axes.margins(x=0.03, y=0.01)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -108,6 +108,9 @@ class Process:
         self._peaks |= self._megabytes("VmHWM")
         return sum(self._peaks.values())
 
+    def processor_seconds(self) -> dict[int, float]:
+        return {process.pid: sum(process.cpu_times()[:2]) for process in self._tree()}
+
     def reset_peak(self) -> None:
         self._peaks.clear()
         for process in self._tree():

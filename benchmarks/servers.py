@@ -124,11 +124,22 @@ class Ours(Server):
 
 class Plain(Server):
     name = "FastAPI + scikit-learn"
+    module = "plain"
 
     def spawn(self) -> None:
-        command = [environment("plain") / "uvicorn", "benchmarks.peers.plain:app"]
+        command = [environment("plain") / "uvicorn", f"benchmarks.peers.{self.module}:app"]
         quiet = [] if self.access_log else ["--no-access-log"]
         self.launch(*command, "--host", HOST, "--port", self.port, *quiet, MODELS=self.registry)
+
+
+class Lean(Plain):
+    name = "FastAPI + NumPy + orjson"
+    module = "lean"
+
+    def add_model(self, reference: Reference) -> None:
+        scaler, pca = reference.pipeline
+        weights = (pca.components_ / scaler.scale_).T
+        np.savez(self.registry / reference.model_id, weights=weights, offset=scaler.mean_ @ weights)
 
 
 class BentoML(Server):
@@ -146,12 +157,10 @@ class MLServer(Server):
     health = "/v2/health/ready"
 
     def spawn(self) -> None:
-        self.grpc_port = free_port()
         settings = {
             "host": HOST,
             "http_port": self.port,
-            "grpc_port": self.grpc_port,
-            "grpc_max_message_length": 1 << 30,
+            "grpc_port": free_port(),
             "parallel_workers": 0,  # a worker pool would pickle every request
             "debug": False,  # its access log
             "gzip_enabled": False,
@@ -214,4 +223,4 @@ def with_memory(servers: list[Server], timings: dict[str, Timing]) -> dict[str, 
 
 
 def _filling(form: str) -> dict[str, str]:
-    return {"missing": "mean"} if FORMATS[form].route == "nullable" else {}
+    return {"missing": "mean"} if FORMATS[form].route in ("nullable", "gappy") else {}

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from benchmarks.report import Failure
 
 NULL_CELL = (-1, 1)  # in the last row, where it wastes most of an optimistic reader's work
+GAP_EVERY = 97  # cells, which is about 1% of them, and falls in step with no width
 
 
 def sample_rows(count: int, width: int, seed: int = 0) -> np.ndarray:
@@ -57,6 +58,14 @@ def _json_with_null(rows: np.ndarray) -> bytes:
     return to_json(rows)
 
 
+def gaps(rows: np.ndarray) -> np.ndarray:
+    return np.arange(1, rows.size + 1).reshape(rows.shape) % GAP_EVERY == 0
+
+
+def _csv_with_gaps(rows: np.ndarray) -> bytes:
+    return _written(frame(np.where(gaps(rows), np.nan, rows)).fill_nan(None).write_csv, null_value="NA")
+
+
 def _labelled_csv(rows: np.ndarray) -> bytes:
     labels = pl.Series("sample", [f"row {row}" for row in range(len(rows))])
     return _written(frame(rows).insert_column(0, labels).write_csv)
@@ -78,6 +87,7 @@ FORMATS = {
     "JSON records": Format("records", JSON, lambda rows: _written(frame(rows).write_json)),
     "CSV": Format("csv", "text/csv", lambda rows: _written(frame(rows).write_csv)),
     "CSV with labels": Format("csv", "text/csv", _labelled_csv),
+    "CSV with gaps": Format("gappy", "text/csv", _csv_with_gaps),
     "npy": Format("npy", "application/x-npy", lambda rows: _written(np.save, rows), np.load),
     "Arrow": Format(
         "arrow",

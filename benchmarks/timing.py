@@ -22,13 +22,14 @@ SETTLE_SECONDS = 0.1  # BLAS threads spin for a while after their work, and woul
 @dataclass(frozen=True)
 class Timing:
     median: float
-    p99: float
+    p99: float | None = None
+    """Only from wrk, which makes calls enough to have one."""
     rate: float | None = None
     peak_mb: float | None = None
 
     @classmethod
     def of(cls, seconds: list[float]) -> Self:
-        return cls(float(np.median(seconds)), float(np.percentile(seconds, 99, method="higher")))
+        return cls(float(np.median(seconds)))
 
     def with_memory(self, peak_mb: float) -> Self:
         return replace(self, peak_mb=peak_mb)
@@ -37,9 +38,8 @@ class Timing:
         return self.rate / other.rate if self.rate and other.rate else other.median / self.median
 
     def __str__(self) -> str:
-        details = [f"median {duration(self.median)}"] if self.rate else []
-        details += [f"p99 {duration(self.p99)}"] + ([f"{self.peak_mb:,.0f} MB"] if self.peak_mb else [])
-        return f"{f'{number(self.rate)}/s' if self.rate else duration(self.median)} ({', '.join(details)})"
+        figure = f"{number(self.rate)}/s" if self.rate else duration(self.median)
+        return f"{figure} ({self.peak_mb:,.0f} MB)" if self.peak_mb else figure
 
 
 Work = Request | Callable[[], object]

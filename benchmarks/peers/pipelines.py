@@ -11,21 +11,15 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.peers.durable import write_durably
+
 
 def fit(rows: np.ndarray, n_components: int, solver: str = "auto") -> Pipeline:
     return make_pipeline(StandardScaler(), PCA(n_components, svd_solver=solver, random_state=0)).fit(rows)
 
 
 def store(pipeline: Pipeline, folder: Path, model_id: str) -> None:
-    draft = folder / f"{model_id}.draft"
-    with draft.open("wb") as file:
-        joblib.dump(pipeline, file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(folder / f"{model_id}.joblib")
-    directory = os.open(folder, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)
+    write_durably(folder / f"{model_id}.joblib", lambda file: joblib.dump(pipeline, file))
 
 
 def fit_and_store(rows: np.ndarray, n_components: int) -> dict[str, object]:

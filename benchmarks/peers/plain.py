@@ -37,11 +37,6 @@ async def health() -> dict:
     return {"status": "ok"}
 
 
-@app.post("/read")
-async def read_only(request: Request) -> int:
-    return len(await request.body())
-
-
 @app.post("/transform/json")
 async def transform_matrix(table: Table[list[float]]) -> Scores:
     return scores(table.model_id, np.array(table.data))
@@ -54,14 +49,12 @@ async def fit_matrix(table: Table[list[float]]) -> dict:
 
 @app.post("/transform/nullable")
 async def transform_nullable(table: Table[list[float | None]]) -> Scores:
-    rows = np.array(table.data, dtype=float)
-    return scores(table.model_id, np.where(np.isnan(rows), load(table.model_id)[0].mean_, rows))
+    return scores(table.model_id, filled(np.array(table.data, dtype=float), load(table.model_id)[0].mean_))
 
 
 @app.post("/fit/nullable")
 async def fit_nullable(table: Table[list[float | None]]) -> dict:
-    rows = np.array(table.data, dtype=float)
-    return fit_and_store(np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows), table.n_components)
+    return fit_and_store(filled(np.array(table.data, dtype=float)), table.n_components)
 
 
 @app.post("/transform/records")
@@ -79,6 +72,16 @@ async def transform_csv(model_id: str, request: Request) -> Scores:
     return scores(model_id, read_file("csv", await request.body()))
 
 
+@app.post("/transform/gappy")
+async def transform_gappy_csv(model_id: str, request: Request) -> Scores:
+    return scores(model_id, filled(read_file("csv", await request.body()), load(model_id)[0].mean_))
+
+
+@app.post("/fit/gappy")
+async def fit_gappy_csv(n_components: int, request: Request) -> dict:
+    return fit_and_store(filled(read_file("csv", await request.body())), n_components)
+
+
 @app.post("/transform/{form}")
 async def transform_binary(form: str, model_id: str, request: Request) -> Response:
     return Response(write_file(form, load(model_id).transform(read_file(form, await request.body()))))
@@ -87,6 +90,10 @@ async def transform_binary(form: str, model_id: str, request: Request) -> Respon
 @app.post("/fit/{form}")
 async def fit_file(form: str, n_components: int, request: Request) -> dict:
     return fit_and_store(read_file(form, await request.body()), n_components)
+
+
+def filled(rows: np.ndarray, means: np.ndarray | None = None) -> np.ndarray:
+    return np.where(np.isnan(rows), np.nanmean(rows, axis=0) if means is None else means, rows)
 
 
 def from_records(records: list[dict[str, float]]) -> np.ndarray:

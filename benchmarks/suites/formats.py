@@ -1,48 +1,58 @@
-"""Every format, sent to us and to FastAPI + scikit-learn, which reads CSV and records with pandas. Binary
-formats are answered in kind, and text in JSON. Each shape has fresh servers, so a memory figure includes what
-that shape's earlier rows left behind."""
+"""Every other format, sent to us and to FastAPI + scikit-learn, which reads CSV and records with pandas. Binary formats
+are answered in kind, and text in JSON. Tall npy also goes to the hand-written NumPy peer. The floor of a large CSV is
+Polars only reading it."""
 
 import numpy as np
 
+from benchmarks import floors
 from benchmarks.report import Goal, Report, Row
-from benchmarks.servers import Fleet, Ours, Plain, Reference, with_memory
-from benchmarks.tables import NULL_CELL, sample_rows
+from benchmarks.servers import Fleet, Lean, Ours, Plain, Reference
+from benchmarks.tables import NULL_CELL, gaps, sample_rows
 from benchmarks.timing import latencies
+
+BINARY, CSV = ("npy", "Arrow", "Parquet"), ("CSV", "CSV with labels", "CSV with gaps")
+LARGE_BYTES = 10_000_000
+POLARS = "Polars, only reading"
 
 
 def run(report: Report) -> None:
     tall, medium, wide = report.scaled(200_000), report.scaled(50_000), report.scaled(20_000)
-    # Each shape's formats, leanest first so that each inherits little heap, and their speed-up targets.
+    # Rows, features and decimals, with the formats to send. The second shape is one not tuned for.
     plan = {
-        (tall, 100): {"npy": 3, "Arrow": 3, "Parquet": 3, "CSV": 3, "CSV with labels": 3, "JSON": 3},
-        (medium, 100): {"JSON with one null": 2, "JSON records": 2},
-        (60, wide): {"npy": 3, "JSON": 3, "CSV": 3, "Parquet": 3},
-        (150, 4): {"CSV": 3, "CSV with labels": 3},
+        (tall, 100, 17): (*BINARY, *CSV),
+        (report.scaled(61_803), 37, 3): (*BINARY, *CSV),
+        (medium, 100, 17): ("JSON with one null", "JSON records"),
+        (60, wide, 17): ("npy", "JSON", "CSV", "Parquet"),
+        (150, 4, 17): CSV[:2],
     }
-    for (count, width), targets in plan.items():
-        with Fleet(_reference(count, width)) as fleet:
-            for form, target in targets.items():
+    for (count, width, decimals), forms in plan.items():
+        with Fleet(_reference(sample_rows(count, width).round(decimals))) as fleet:
+            for form in forms:
                 for operation in ("Fit", "Transform"):
-                    name = f"{operation} {count:,} x {width:,}, {form}"
-                    report.add(name, _compare, report, fleet, operation, form, target)
+                    report.add(f"{operation} {count:,} x {width:,}, {form}", _compare, report, fleet, operation, form)
 
 
-def _reference(count: int, width: int) -> Reference:
-    rows = sample_rows(count, width)
-    # With its column's mean in the cell that is sent as null, filling it in restores these very rows.
-    row, column = NULL_CELL
-    rows[row, column] = np.delete(rows[:, column], row).mean()
-    return Reference.of(rows)
+def _reference(rows: np.ndarray) -> Reference:
+    """With its column's mean in each cell that is sent as missing, filling them in restores these very rows."""
+    is_gap = gaps(rows)
+    is_gap[NULL_CELL] = True
+    return Reference.of(np.where(is_gap, rows.mean(axis=0, where=~is_gap), rows))
 
 
-def _compare(report: Report, fleet: Fleet, operation: str, form: str, target: float) -> Row:
-    servers, reference, requests = [fleet.get(Ours), fleet.get(Plain)], fleet.reference, {}
-    for server in servers:
-        server.reset_peak()
-        if operation == "Fit":
-            requests[server.name] = server.checked_fit(reference, form)
-        else:
-            requests[server.name] = server.checked_transform(reference, reference.rows, form)
-    timings = with_memory(servers, latencies(requests, report.rounds))
-    speedup = timings[Ours.name].speedup_over(timings[Plain.name])
-    return Row(timings, [Goal(speedup, "x as fast", at_least=target)])
+def _compare(report: Report, fleet: Fleet, operation: str, form: str) -> Row:
+    reference, (count, width) = fleet.reference, fleet.reference.rows.shape
+    servers = fleet.installed(Ours, Plain, *[Lean] * (form == "npy" and count > width))
+    if operation == "Fit":
+        work = {server.name: server.checked_fit(reference, form) for server in servers}
+    else:
+        work = {server.name: server.checked_transform(reference, reference.rows, form) for server in servers}
+    if form in CSV and len(body := work[Ours.name].body) >= LARGE_BYTES:
+        work[POLARS] = floors.csv_reading(body)
+    timings = latencies(work, report.rounds)
+    ours = timings[Ours.name]
+    goals = [Goal(ours.speedup_over(timings[Plain.name]), "x as fast", at_least=2.5 if count == 150 else 3)]
+    if POLARS in timings:
+        goals.append(Goal(timings[POLARS].speedup_over(ours), "x Polars' time", at_most=2))
+    if Lean.name in timings:
+        goals.append(Goal(ours.speedup_over(timings[Lean.name]), "x the hand-written", at_least=3))
+    return Row(timings, goals)

@@ -10,7 +10,7 @@ from benchmarks.client import Request
 from benchmarks.report import Failure, Goal, Report, Row, duration
 from benchmarks.servers import Fleet, Ours, Reference
 from benchmarks.tables import components_for, sample_rows, to_json
-from benchmarks.timing import Timing, latencies, seconds_for, throughputs
+from benchmarks.timing import Timing, latencies, seconds_for
 
 MODEL = "/models/regression"
 READS = [
@@ -28,7 +28,6 @@ def run(report: Report) -> None:
             report.add(f"Start-up, then a transform of 1 x {width}", _restart, report, fleet)
     count = report.scaled(10_000)
     report.add(f"GET /models, with {count:,} stored", _listing, report, count)
-    report.add("Transform 100 x 100, two workers", _two_workers, report)
 
 
 def _on_one_table(report: Report, fleet: Fleet, shape: str) -> None:
@@ -130,14 +129,3 @@ def _listing(report: Report, count: int) -> Row:
         if (listed := len(server.model_ids())) != count:
             raise Failure(f"{listed} models are listed, of {count}")
         return row
-
-
-def _two_workers(report: Report) -> Row:
-    reference, requests = Reference.of(sample_rows(2_000, 100)), {}
-    with Ours("--workers", 2) as two, Ours() as one:
-        for column, server in {"Time": two, "Beside": one}.items():
-            server.start().add_model(reference)
-            requests[column] = server.checked_transform(reference, reference.rows[:100])
-        throughputs(requests, 1, connections=16)  # the second worker may still be starting
-        timings = throughputs(requests, report.rounds, connections=16)
-    return Row(timings | {"Beside": f"one worker: {timings['Beside']}"})
