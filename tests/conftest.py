@@ -34,15 +34,26 @@ def memory_server():
         yield running
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _seaweed(request, tmp_path_factory):
+    """It is slow to start, so it does that while other tests run."""
+    seaweed = SeaweedFS(tmp_path_factory.mktemp("s3"))
+    if WEED and any("s3" in item.fixturenames or "[s3" in item.name for item in request.session.items):
+        seaweed.launch()
+    yield seaweed
+    seaweed.kill()
+
+
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    """An S3 server that tests share, each under its own `s3.new_url()`. Give a process `s3.variables`."""
+def s3(_seaweed):
+    """An S3 server that tests share, each under its own `s3.new_url()`. The environment leads to it."""
     if not WEED:
         pytest.skip("S3 is not tested, since SeaweedFS's `weed` is not on the PATH. .ci/run installs it.")
-    with SeaweedFS(tmp_path_factory.mktemp("s3")) as running, pytest.MonkeyPatch.context() as patch:
-        for name, value in running.variables.items():
+    _seaweed.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in _seaweed.variables.items():
             patch.setenv(name, value)
-        yield running
+        yield _seaweed
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from obstore.store import S3Store
 BUCKET = "models"
 WEED = shutil.which("weed")
 _KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "tester-secret"}
-# A new server waits 15 seconds before it adds a second volume, and writes wait with it.
+# One volume is enough, and each further one takes seconds to add.
 _ONE_VOLUME = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 _PORTS = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
 
@@ -33,6 +33,7 @@ class SeaweedFS:
             self._ports = {name: probe.getsockname()[1] for name, probe in sockets.items()}
         self.port = self._ports["s3.port"]
         self.variables = variables_for(self.port)
+        self.process = None
 
     def __enter__(self):
         self.start()
@@ -43,6 +44,18 @@ class SeaweedFS:
 
     def start(self):
         """Again after `kill`, it has the same port and objects."""
+        if not self.process:
+            self.launch()
+        deadline = time.monotonic() + 60
+        # The first write makes the bucket, and may slip in before the wait that `launch` tells of.
+        while not (self._takes_writes() and self._takes_writes()):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"SeaweedFS did not start:\n{(self._folder / 'log').read_text()[-2000:]}")
+            time.sleep(0.05)
+
+    def launch(self):
+        """It holds writes back for its first 15 seconds, which can be spent on other things before `start`."""
         flags = self._ports | {
             "dir": ".",
             "ip": "127.0.0.1",
@@ -56,19 +69,15 @@ class SeaweedFS:
             "s3.port.iceberg": 0,
         }
         command = [WEED, "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-        with (log := self._folder / "log").open("ab") as output:
+        with (self._folder / "log").open("ab") as output:
             variables = {"HOME": str(self._folder), "PATH": os.defpath} | _ONE_VOLUME | _KEYS
             self.process = subprocess.Popen(command, cwd=self._folder, env=variables, stdout=output, stderr=output)
-        deadline = time.monotonic() + 60
-        while not self._takes_writes():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                self.kill()
-                raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
-            time.sleep(0.05)
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if process := self.process:
+            process.kill()
+            process.wait()
+        self.process = None
         for name, port in self._ports.items():  # it puts these in /tmp, whatever it is told
             Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
@@ -84,6 +93,5 @@ class SeaweedFS:
         )
 
     def _takes_writes(self):
-        """The first write also makes the bucket."""
         with contextlib.suppress(GenericError, PermissionDeniedError, FileNotFoundError):
             return self.open(f"s3://{BUCKET}").put("started", b"yes")
