@@ -31,6 +31,7 @@ def summary(stored: StoredModel) -> Summary:
         n_components=model.resolve_k(),
         features=columns.features,
         named=columns.named,
+        na_values=columns.na_values,
         preprocess=columns.preprocess,
         scaling=model.settings.scaling,
         ddof=model.settings.ddof,

@@ -68,6 +68,8 @@ class Summary(FromModel):
     features: Names
     named: bool
     """False if the table had no column names, so that new rows are matched by position."""
+    na_values: Names
+    """Those of the fit, which also mark missing cells in new rows."""
     preprocess: list[Step]
     scaling: AnyScaling
     """`given` for an imported scale that follows no rule."""
