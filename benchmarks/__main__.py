@@ -9,7 +9,18 @@ from benchmarks.report import Report, describe_machine
 
 DEFAULT = ["leading", "peers", "formats", "embeddings", "core", "operations", "streaming"]
 RELIABILITY = ["kills", "soak"]
-SUITES = [*DEFAULT, "calibrating", "sparse_input", "shapes", "workers", "jobs", "load", "memory", *RELIABILITY]
+SUITES = [
+    *DEFAULT,
+    "calibrating",
+    "client",
+    "sparse_input",
+    "shapes",
+    "workers",
+    "jobs",
+    "load",
+    "memory",
+    *RELIABILITY,
+]
 
 
 def main() -> int:
