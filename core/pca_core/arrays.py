@@ -14,6 +14,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 LARGEST_VALUE = 1e150
 # A block of this many values stays in the processor's cache.
 BLOCK_CELLS = 1 << 16
+# OpenBLAS shares a longer dot product among its threads, and waking them takes far longer than the product.
+_ONE_THREAD_CELLS = 10_000
 
 
 def as_matrix(rows: ArrayLike, width: int | None = None) -> Array:
@@ -33,7 +35,15 @@ def all_below(values: Array, bound: float = LARGEST_VALUE) -> bool:
     """Whether every value is a number smaller in magnitude than `bound`."""
     flat = values.ravel("K")
     # One BLAS pass settles the usual case: NaN and infinity spread to the sum of squares.
-    return bool(float(np.vdot(flat, flat)) < bound * bound or (np.abs(flat) < bound).all())
+    return bool(_sum_of_squares(flat) < bound * bound or (np.abs(flat) < bound).all())
+
+
+def _sum_of_squares(flat: Array) -> float:
+    if len(flat) <= _ONE_THREAD_CELLS:
+        return float(np.vdot(flat, flat))
+    runs = flat[len(flat) % _ONE_THREAD_CELLS :].reshape(-1, _ONE_THREAD_CELLS)
+    with np.errstate(all="ignore"):
+        return float(np.vecdot(runs, runs).sum()) + _sum_of_squares(flat[: len(flat) % _ONE_THREAD_CELLS])
 
 
 def require_finite(result: Array) -> Array:

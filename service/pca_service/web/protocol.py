@@ -53,6 +53,8 @@ class Protocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if self.scope["method"] == "POST" and not self.expect_100_continue:
+                self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         """uvicorn copies each chunk into a buffer and out again. One that finds the buffer empty can take its place."""
@@ -66,3 +68,18 @@ class Protocol(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             self.scope["state"]["body_arrived"] = True  # so receiving it needs no timer
             super().on_message_complete()
+
+
+class _HeadWithBody:
+    """uvicorn writes a reply's head and its body apart, and on one row each write costs as much as the mathematics."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close = transport, transport.close
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = b""
