@@ -7,8 +7,10 @@ from functools import cached_property
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from pca_service.errors import LimitExceeded
+from pca_service.suggestions import Suggestion, suggest
 
 MEGABYTE = 1 << 20
+_ONLY_LEADING = suggest("max_components", 50)  # as many as scanpy keeps
 # Past these shares of the limits, work needs more than some tens of megabytes.
 _LARGE_SHARES = {
     "max_json_mb": 1 / 32,
@@ -45,14 +47,17 @@ class Limits(BaseModel):
     max_sparse_features: PositiveInt = Field(default=1 << 20, description="Most columns in a sparse table.")
     max_eigen_size: PositiveInt = Field(default=4096, description="Largest min(rows - 1, features) in a fit.")
 
-    def check(self, setting: str, amount: float, what: str, advice: str = "") -> None:
+    def check(
+        self, setting: str, amount: float, what: str, advice: str = "", suggestions: list[Suggestion] | None = None
+    ) -> None:
         large, limit = self._bounds[setting]
         if amount > limit:
             found, most = (
                 f"{size / MEGABYTE:,.1f} MB" if setting.endswith("_mb") else f"{size:,}" for size in (amount, limit)
             )
             raise LimitExceeded(
-                f"{what} reaches {found}, and the limit is {most} ({variable_name(setting)}). {advice}".strip()
+                f"{what} reaches {found}, and the limit is {most} ({variable_name(setting)}). {advice}".strip(),
+                suggestions=suggestions,
             )
         if amount > large:
             on_large_work.get()()
@@ -89,6 +94,7 @@ class Limits(BaseModel):
             size,
             "The lesser of rows - 1 and features",
             "To find only the leading components, give max_components.",
+            _ONLY_LEADING,
         )
         if rows <= features:
             self.check("max_cells", rows * features, "Wide data is fitted in memory, and its number of cells")

@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -9,18 +10,32 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from pca_core import Spectrum, fit
 from pca_core.limits import control_limits
 from pca_core.outliers import find_outliers
 from pca_core.rules import quick_answers
+from pca_service.findings import FitWarning
+from pca_service.limits import Limits
+from pca_service.operations import reports
+from pca_service.operations.fitting.fit import fit as fit_table
+from pca_service.operations.fitting.source import TableSource
+from pca_service.pictures.biplot import Points, draw_biplot
 from pca_service.pictures.colouring import colour_rows
 from pca_service.pictures.report import ReportRows, render_report
 from pca_service.pictures.scree import scree_image
-from pca_service.pictures.text import percent
-from tests import reference
+from pca_service.pictures.text import percent, short_names
+from pca_service.schemas.options import JobOptions, ReportOptions
+from pca_service.schemas.table_options import TableOptions
+from pca_service.tables.body import Body
+from pca_service.tables.upload import unwrap
+from tests import files, reference
 
+LIMITS = Limits()
 HOSTILE = ["<script>alert(1)</script>", r"$\bad{$", "_hidden", "温度", '"><img src=x>', "{{ 7 * 7 }}"]
 
 
@@ -80,20 +95,43 @@ def numbered(count):
     return [f"x{i + 1}" for i in range(count)]
 
 
-def posted(model, matrix, k, labels=None, color_by=None, colors=None):
+def as_table(rows):
+    body = rows.to_csv(index=False) if isinstance(rows, pd.DataFrame) else rows
+    body = body.encode() if isinstance(body, str) else files.npy(body)
+    return unwrap(Body(body), "", LIMITS).table(TableOptions(), LIMITS)
+
+
+def fitted(rows, **options):
+    return fit_table(TableSource(as_table(rows), LIMITS), JobOptions(model_id="demo", **options), None, LIMITS)[0]
+
+
+def drawn(stored, rows, **options):
+    options = ReportOptions(model_id=stored.id, **options)
+    return reports.report(stored, options, reports.report_rows(stored, as_table(rows), options, LIMITS))
+
+
+def posted(model, matrix, k, labels=None, color_by=None, colors=()):
     limits = control_limits(model, k, 0.99, "calibrated")
+    at, scores = np.arange(len(matrix)), model.transform(matrix, min(2, model.rank))
     outliers = find_outliers(model, matrix, k, limits)
-    return ReportRows(matrix, labels, color_by, colors, outliers, limits, k, 0.99)
+    return ReportRows(at, scores, outliers, at < 0, 0, "error", labels, color_by, colors, limits, k, 0.99)
 
 
 @pytest.fixture(scope="module")
 def iris():
     data = pd.read_csv(reference.DATA / "iris.csv")
-    species = data.pop("Species").tolist()
-    model = fit(data)
-    rows = posted(model, data.to_numpy(), 2, None, "Species", species)
-    html = render_report("iris", model, list(data), 2, 0.95, ["Mind the units."], rows)
-    return data, model, Page(html)
+    stored = fitted(data)
+    stored.history.warnings.append(FitWarning(code="units", detail="Mind the units."))
+    page = Page(drawn(stored, data, variance=0.95, color_by="Species"))
+    return data.drop(columns="Species"), stored.model, page
+
+
+@pytest.fixture(scope="module")
+def gappy():
+    """Row 3 has no measurement, row 5 lacks one, and row 7 is far out."""
+    frame = pd.DataFrame(noise(60, 1) + 0.2 * noise(60, 3), columns=list("abc"))
+    frame.iloc[3], frame.iloc[5, 0], frame.iloc[7, 1] = np.nan, np.nan, 9
+    return frame.assign(name=[f"bird {i}" for i in range(60)])
 
 
 @pytest.mark.parametrize(("count", "k"), [(1, 1), (4, 2), (400, 7), (4096, 4096)])
@@ -229,22 +267,108 @@ def test_hostile_text_stays_text_and_nothing_is_fetched():
     assert not re.search(r"href|url\(|@import|http", re.sub(r'"data:[^"]*"', "", html))
 
 
+@pytest.mark.parametrize(
+    ("at_fit", "in_report", "shown", "said"),
+    [
+        ("drop", None, 58, "2 rows with gaps are left out."),
+        ("estimate", "drop", 58, "2 rows with gaps are left out."),
+        ("drop", "mean", 59, "1 row with no measurements is left out. A hollow point had gaps, which were filled"),
+    ],
+)
+def test_rows_with_gaps_are_left_out_or_marked_and_the_rest_keep_their_numbers(gappy, at_fit, in_report, shown, said):
+    stored = fitted(gappy.drop(index=7), missing=at_fit)
+    page = Page(drawn(stored, gappy, missing=in_report, n_components=1))
+    marks = by_id(page.image("biplot"), "rows").findall(".//*[@style]")
+    assert (len(marks), sum("fill: #ffffff" in mark.get("style") for mark in marks)) == (shown, shown - 58)
+    assert said in page.text("biplot")
+    assert f"of {shown} rows" in page.text("outliers")
+    assert page.table("outliers")[0][0].startswith("bird 7 (row 7) b")
+
+
+def test_a_report_says_so_when_no_row_is_left(gappy):
+    page = Page(drawn(fitted(gappy, missing="drop"), gappy.iloc[[3, 5]]))
+    assert "2 rows with gaps are left out, so there is nothing to draw." in page.text("biplot")
+    assert by_id(page.root, "outliers") is None
+
+
+def test_a_cut_list_of_outliers_says_so_and_names_stay_apart():
+    names = [f"temperature_sensor_{i:02}_celsius" for i in range(40)]
+    rows = pd.DataFrame(noise(150, 40), columns=names)
+    page = Page(drawn(fitted(rows), rows + 50, n_components=2))
+    assert "These are the worst 8 of the 150. Show 92 more." in page.text("outliers")
+    assert "The list ends after 100 rows." in page.text("outliers")
+    assert len(page.table("outliers")) == 100
+    for section in ("biplot", "loadings"):
+        labels = [text for text in captions(page.image(section)) if "…" in text]
+        assert len({re.search(r"…(\d\d)…", label)[1] for label in labels}) == len(labels) >= 5
+
+
+@given(st.lists(st.text("ab01_…", max_size=4), min_size=1, max_size=30, unique=True), st.integers(12, 40))
+def test_different_names_are_never_shortened_alike(middles, limit):
+    names = [head * 9 + middle + "_tail" * 5 for middle in middles for head in ("temp_", "tempo")] + middles
+    shortened = short_names(names, range(len(names)), limit)
+    assert len(set(shortened)) == len(names)
+    assert max(len(text.partition(" #")[0]) for text in shortened) <= limit
+    assert shortened[-len(middles) :] == middles
+
+
+@pytest.mark.parametrize("spread", ["cloud", "everywhere"])
+def test_arrow_labels_cover_neither_points_nor_each_other(spread, rng):
+    model = fit(noise(200, 1) + 0.3 * rng.normal(size=(200, 12)))  # whose arrows all point one way
+    scores = rng.normal(size=(1500, 2)) if spread == "cloud" else rng.uniform(-1, 1, (1500, 2)) * (13, 10)
+    figure = Figure(figsize=(5.6, 4.4))
+    names = [f"{i}: a very wide name for a feature" for i in range(12)]
+    draw_biplot(figure, model, names, Points(scores, np.arange(1500), ["red"] * 1500, np.zeros(1500, bool)))
+    (axes,) = figure.axes
+    boxes = [text.get_window_extent() for text in axes.texts if text.get_text()]
+    assert len(boxes) == 12
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 12
+    assert not any(box.count_contains(axes.transData.transform(scores)) for box in boxes)
+    assert all(axes.bbox.count_contains(box.corners()) == 4 for box in boxes)
+
+
 def test_the_rarest_categories_are_folded_and_missing_ones_counted():
-    colouring = colour_rows([name for size, name in enumerate("abcdefghij", 1) for _ in range(size)] + [None])
+    values = [name for size, name in enumerate("abcdefghij", 1) for _ in range(size)] + [None]
+    colouring = colour_rows(values)
     counts = {name: count for name, _, count in colouring.legend}
     assert counts == dict(zip("cdefghij", range(3, 11), strict=True)) | {"other": 3, "missing": 1}
-    assert [colouring.colours.count(colour) for _, colour, _ in colouring.legend] == list(counts.values())
+    assert Counter(map(colouring.of, values)) == {colour: count for _, colour, count in colouring.legend}
 
 
-@pytest.mark.parametrize("values", [[True, False], [3, 1, 2], [*range(20), "n/a"], [None]])
-def test_few_or_mixed_numbers_are_categories(values):
-    assert colour_rows(values).bar is None
+@pytest.mark.parametrize(("values", "names"), [([10.0, 2.0, "x", 2.5], ["2", "2.5", "10", "x"]), ([None], ["missing"])])
+def test_few_numbers_are_categories_in_order(values, names):
+    colouring = colour_rows(values)
+    assert (colouring.bar, [name for name, _, _ in colouring.legend]) == (None, names)
 
 
-@pytest.mark.parametrize("unit", [1, 1e-300, 1.7e307])
+def test_numbers_among_more_words_are_categories():
+    assert colour_rows([*map(float, range(20)), *["low"] * 21]).bar is None
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-300, 1.7e307])
 def test_many_numbers_get_a_colour_bar(unit):
-    colouring = colour_rows([float("nan"), 10**400, *(i * unit for i in range(-10, 11))])
+    colouring = colour_rows([None, None, "ND", *(i * unit for i in range(-10, 11))])
     low, high, shades = colouring.bar
     assert (low, high) == (-10 * unit, 10 * unit)
-    assert (colouring.colours[2], colouring.colours[-1]) == (shades[0], shades[-1])
-    assert [(name, count) for name, _, count in colouring.legend] == [("missing", 2)]
+    assert (colouring.of(low), colouring.of(high)) == (shades[0], shades[-1])
+    assert colouring.legend == [("not a number", colouring.of("ND"), 1), ("missing", colouring.of(None), 2)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,5", "NA", "", "-200", "ND", "inf", "7"], [1.5, None, None, None, None, None, 7.0]),
+        (["male", "NA", "?", "ND", " female ", "1", "x"], ["male", None, None, None, "female", 1.0, "x"]),
+    ],
+)
+def test_a_colour_column_is_read_as_a_feature_would_be(cells, values):
+    rows = "a;b;c\n" + "".join(f"{i},5;{i * i % 5},5;{cell}\n" for i, cell in enumerate(cells))
+    stored = fitted(rows, features=["a", "b"], na_values=["-200", "ND"])
+    options = ReportOptions(model_id="demo", color_by="c")
+    assert reports.report_rows(stored, as_table(rows), options, LIMITS).colors == values
+
+
+def test_a_report_holds_a_few_numbers_for_each_row_however_wide():
+    rows = noise(500, 100)
+    options, limits = ReportOptions(model_id="demo"), Limits(max_result_cells=rows.size // 10)
+    assert reports.report_rows(fitted(rows), as_table(rows), options, limits).scores.shape == (500, 2)

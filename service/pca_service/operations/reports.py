@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from pca_core.outliers import find_outliers
-from pca_core.sparse import as_dense
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_core.arrays import Array
+from pca_core.outliers import MOST_CAUSES, Outliers, find_outliers
+from pca_core.sparse import Rows
 from pca_service.limits import Limits
-from pca_service.operations.rows import gather, new_rows, outlier_limits, recommended_k, reduced_k
+from pca_service.operations.rows import filling, gather, new_rows, outlier_limits, recommended_k, reduced_k
 from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import KOptions, ReportOptions
 from pca_service.tables.table import Table
@@ -31,14 +35,44 @@ def report(stored: StoredModel, options: KOptions, rows: "ReportRows | None" = N
 
 
 def report_rows(stored: StoredModel, table: Table, options: ReportOptions, limits: Limits) -> "ReportRows":
-    """A table's rows, ready to be drawn in the report."""
+    """What the report draws of a table's rows. They go by in batches, so a table of any width can be tall."""
     from pca_service.pictures.report import ReportRows
 
+    model, history = stored.model, stored.history
+    missing = options.missing or history.fills or ("drop" if history.dropped_rows else "error")
     k, _ = reduced_k(stored, options)
-    rows = new_rows(stored, table, options, limits, extra=options.color_by)
-    matrix = gather(rows, as_dense, stored.model.n_features, limits)
-    control = outlier_limits(stored, k, options)
-    found = find_outliers(stored.model, matrix, k, control)
+    control, plane = outlier_limits(stored, k, options), model.projection_onto(model.components[:2])
+    fill = filling(model, "mean" if missing == "drop" else missing)  # a row to be dropped keeps its place until then
+    gap_counts: list[int] = []
+    blamed: list[NDArray[np.int32]] = []
+
+    def count_and_fill(matrix: Array, absent: NDArray[np.bool]) -> Array:
+        gap_counts.extend(absent.sum(axis=1)[absent.any(axis=1)].tolist())
+        return fill(matrix, absent)
+
+    def measure(matrix: Rows) -> Array:
+        found = find_outliers(model, matrix, k, control)
+        blamed.append(found.blamed)
+        return np.column_stack([found.t2, found.q, found.is_outlier, plane.of(matrix)])
+
+    options = options.model_copy(update={"missing": missing})
+    rows = new_rows(stored, table, options, limits, extra=options.color_by, repair=count_and_fill)
+    results = gather(rows, measure, MOST_CAUSES, limits)
+    gaps, flags = np.zeros(len(results), int), results[:, 2].astype(bool)
+    gaps[rows.incomplete] = gap_counts
+    # Filling in a row that has no measurement at all would only draw the mean.
+    kept = gaps == 0 if missing == "drop" else gaps < model.n_features
     return ReportRows(
-        matrix, rows.labels.all(), options.color_by, rows.extra or None, found, control, k, options.confidence
+        at=np.flatnonzero(kept),
+        scores=results[kept, 3:],
+        outliers=Outliers(results[kept, 0], results[kept, 1], flags[kept], np.concatenate(blamed)[kept[flags]]),
+        is_filled=gaps[kept] > 0,
+        left_out=int(np.count_nonzero(~kept)),
+        missing=missing,
+        labels=rows.labels.all(),
+        color_by=options.color_by,
+        colors=rows.extra,
+        limits=control,
+        outlier_k=k,
+        confidence=options.confidence,
     )

@@ -87,17 +87,22 @@ def new_rows(
     *,
     may_default: bool = True,
     extra: str | None = None,
+    repair: Repair | None = None,
 ) -> FeatureRows:
-    """The table's rows as the model's features. `extra` names one more column to gather."""
+    """The table's rows as the model's features. `extra` names one more column to gather.
+
+    `repair` deals with gaps in place of the usual `filling`.
+    """
     if table.is_open_ended:
         table = with_model_width(table, stored.columns, limits)
-    missing = options.missing or (may_default and stored.history.fills) or "error"
+    missing: str = options.missing or (may_default and stored.history.fills) or "error"
     labels = Labels(table, options.index_column or _remembered_index(table, stored), limits)
     positions = feature_positions(table, stored.columns, labels.columns, with_target=False)
     may_lack = 0 if missing == "error" else len(positions)
-    steps = Preprocessing(stored.columns.preprocess, len(positions)) if stored.columns.preprocess else None
-    selection = Selection(table, positions, may_lack, _MISSING_ADVICE, stored.columns.markers(options.na_values), steps)
-    repair = None if missing == "error" else _repair(stored.model, missing)
+    preprocess, markers = stored.columns.preprocess, stored.columns.markers(options.na_values)
+    steps = Preprocessing(preprocess, len(positions), missing == "drop") if preprocess else None
+    selection = Selection(table, positions, may_lack, _MISSING_ADVICE, markers, steps, ("estimate", "mean"))
+    repair = None if missing == "error" else repair or filling(stored.model, missing)
     position = None if extra is None else Names(table.all_names()).require([extra], "color_by names")[0]
     return FeatureRows(table, selection, labels, repair, position)
 
@@ -125,7 +130,7 @@ def outlier_limits(stored: StoredModel, k: int, options: OutlierOptions) -> Cont
     return limits
 
 
-def _repair(model: Model, missing: str) -> Repair:
+def filling(model: Model, missing: str) -> Repair:
     if missing == "mean":
         mean = model.fitted_mean
         return lambda matrix, absent: np.where(absent, mean, matrix)

@@ -12,7 +12,7 @@ from pca_core.interruption import checkpoint
 
 ImageFormat = Literal["svg", "png"]
 
-INK, BLUE, ORANGE, GREY = "#1f2933", "#2b6cb0", "#c8501e", "#b4bdc7"
+INK, SLATE, BLUE, ORANGE, GREY = "#1f2933", "#52606d", "#2b6cb0", "#c8501e", "#b4bdc7"
 
 _STYLE: dict[str, Any] = {
     # Naming the last-resort font stops the warning for each glyph that DejaVu lacks.
@@ -37,7 +37,7 @@ _STYLE: dict[str, Any] = {
     "grid.color": "#e9edf1",
     "legend.frameon": False,
     **{f"{axis}tick.color": GREY for axis in "xy"},
-    **{f"{axis}tick.labelcolor": "#52606d" for axis in "xy"},
+    **{f"{axis}tick.labelcolor": SLATE for axis in "xy"},
 }
 # Matplotlib's settings and font caches belong to the whole process.
 _DRAWING = threading.Lock()

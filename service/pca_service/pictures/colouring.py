@@ -1,7 +1,7 @@
 """A colour for each row, from a column of categories or of numbers."""
 
-import sys
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from pca_service.pictures.canvas import BLUE, GREY
+from pca_service.tables.values import Value
 
 _PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#5e3c99", "#7a5c2e")
 _OTHER = "#7b8794"
@@ -17,47 +18,36 @@ _SHADES = 32
 
 @dataclass(frozen=True)
 class Colouring:
-    colours: list[str]
-    """One for each row."""
+    of: Callable[[Value], str]
     legend: list[tuple[str, str, int]]
     """Each entry's name, colour and number of rows."""
     bar: tuple[float, float, list[str]] | None = None
     """The lowest number, the highest, and the shades from one to the other."""
 
 
-def colour_rows(values: list[object]) -> Colouring:
-    present = [value for value in values if not _is_missing(value)]
-    numbers = [value for value in present if isinstance(value, int | float)]
-    if len(numbers) == len(present) and len(set(map(float, numbers))) > len(_PALETTE):
-        colouring = _by_size(numbers)
-    else:
-        colouring = _by_category([str(value) for value in present])
-    if len(present) == len(values):
-        return colouring
-    colours = iter(colouring.colours)
-    return Colouring(
-        [GREY if _is_missing(value) else next(colours) for value in values],
-        [*colouring.legend, ("missing", GREY, len(values) - len(present))],
-        colouring.bar,
-    )
-
-
-def _is_missing(value: object) -> bool:
-    return value is None or (isinstance(value, int | float) and not abs(value) <= sys.float_info.max)
-
-
-def _by_size(numbers: list[int | float]) -> Colouring:
-    shades = [to_hex(shade) for shade in colormaps["viridis"](np.linspace(0, 0.92, _SHADES))]
-    sizes = np.array(numbers, dtype=np.float64)
-    bounded = sizes / np.abs(sizes).max()  # or the range of huge numbers would overflow
-    steps = np.rint((bounded - bounded.min()) / np.ptp(bounded) * (_SHADES - 1)).astype(int)
-    return Colouring([shades[step] for step in steps.tolist()], [], (min(numbers), max(numbers), shades))
-
-
-def _by_category(names: list[str]) -> Colouring:
-    counts = Counter(names)
-    palette = dict(zip(sorted(name for name, _ in counts.most_common(len(_PALETTE))), _PALETTE, strict=False))
-    legend = [(name, colour, counts[name]) for name, colour in palette.items()]
-    if rest := len(names) - sum(counts[name] for name in palette):
+def colour_rows(values: Iterable[Value]) -> Colouring:
+    """A scale if most values are numbers and they outnumber the palette, and otherwise categories."""
+    counts = Counter(values)
+    gaps = [("missing", GREY, counts.pop(None))] if None in counts else []
+    numbers = [value for value in counts if isinstance(value, float)]
+    words = sum(count for value, count in counts.items() if isinstance(value, str))
+    if len(numbers) > len(_PALETTE) and words < counts.total() / 2:
+        return _by_size(min(numbers), max(numbers), [("not a number", _OTHER, words)] * bool(words) + gaps)
+    commonest = sorted((value for value, _ in counts.most_common(len(_PALETTE))), key=lambda v: (type(v) is str, v))
+    palette = dict(zip(commonest, _PALETTE, strict=False))
+    legend = [(f"{v:.15g}" if isinstance(v, float) else str(v), colour, counts[v]) for v, colour in palette.items()]
+    if rest := counts.total() - sum(counts[value] for value in palette):
         legend.append(("other", _OTHER, rest))
-    return Colouring([palette.get(name, _OTHER) for name in names], legend)
+    return Colouring(lambda value: GREY if value is None else palette.get(value, _OTHER), legend + gaps)
+
+
+def _by_size(low: float, high: float, legend: list[tuple[str, str, int]]) -> Colouring:
+    shades = [to_hex(shade) for shade in colormaps["viridis"](np.linspace(0, 0.92, _SHADES))]
+    unit = max(-low, high)  # or the range of huge numbers would overflow
+
+    def shade(value: Value) -> str:
+        if not isinstance(value, float):
+            return GREY if value is None else _OTHER
+        return shades[round((value / unit - low / unit) / (high / unit - low / unit) * (_SHADES - 1))]
+
+    return Colouring(shade, legend, (low, high, shades))

@@ -21,10 +21,10 @@ def multiples_of_limits(outliers: Outliers, limits: ControlLimits) -> Array:
 
 
 def draw_outlier_chart(figure: Figure, multiples: Array, at: NDArray[np.intp]) -> None:
-    """Of the rows at these positions."""
+    """`at` says where each row stood in its table."""
     panels = figure.subplots(len(multiples), sharex=True, squeeze=False)[:, 0]
     size = 5 if len(at) < 300 else 2.5
-    for axes, name, values in zip(panels, ("T²", "Q"), np.minimum(multiples[:, at], _HIGHEST), strict=False):
+    for axes, name, values in zip(panels, ("T²", "Q"), np.minimum(multiples, _HIGHEST), strict=False):
         for part, colour, group in ((values <= 1, BLUE, "within"), (values > 1, ORANGE, "beyond")):
             style = {"color": colour, "ms": size, "mew": 0, "alpha": 0.8, "gid": f"{name[0]}-{group}"}
             axes.plot(at[part], values[part], "o", clip_on=False, **style)

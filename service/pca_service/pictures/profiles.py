@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from pca_core.arrays import Array
 from pca_service.pictures.canvas import BLUE
-from pca_service.pictures.text import short
+from pca_service.pictures.text import short_names
 
 _MOST_STEPS = 500
 
@@ -21,5 +21,5 @@ def draw_profiles(figure: Figure, loadings: Array, features: list[str]) -> None:
         axes.stairs(high, edges, baseline=low, fill=True, color=BLUE)
         axes.set(ylabel=f"PC{number}", yticks=[0], xmargin=0)
     ticks = np.linspace(0, len(features) - 1, 5).astype(int)
-    panels[-1].set_xticks(ticks, [short(features[tick], 10) for tick in ticks])
+    panels[-1].set_xticks(ticks, short_names(features, ticks, 12))
     panels[-1].set_xlabel("Feature")

@@ -17,29 +17,36 @@ from pca_core.model import Model
 from pca_core.outliers import Outliers
 from pca_core.rules import quick_answers, recommend
 from pca_core.spectrum import DEFAULT_VARIANCE
-from pca_service.pictures.biplot import MOST_ARROWS, draw_biplot
+from pca_service.pictures.biplot import MOST_ARROWS, Points, draw_biplot
 from pca_service.pictures.canvas import BLUE, render
 from pca_service.pictures.colouring import colour_rows
 from pca_service.pictures.outlier_chart import draw_outlier_chart, multiples_of_limits
 from pca_service.pictures.profiles import draw_profiles
 from pca_service.pictures.scree import draw_scree
-from pca_service.pictures.text import counted, percent, short
+from pca_service.pictures.text import counted, percent, short, short_names
+from pca_service.tables.values import Value
 
 _MOST_COMPONENTS = 6
 _MOST_FEATURES = 30
 _MOST_POINTS = 1500
-_MOST_LISTED = 10
+_MOST_LISTED, _LISTED_AT_FIRST = 100, 8
 
 
 @dataclass(frozen=True, eq=False)
 class ReportRows:
-    matrix: Array
-    """(n, p), finite, in the original units"""
-    labels: list[object] | None
-    color_by: str | None
-    colors: list[object] | None
-    """Each row's value in the column `color_by`."""
+    at: NDArray[np.intp]
+    """Where the n rows to be shown stood in their table."""
+    scores: Array
+    """(n, 2), or (n, 1) at rank 1"""
     outliers: Outliers
+    is_filled: NDArray[np.bool]
+    left_out: int
+    """How many of the table's rows are not among them, for their gaps."""
+    missing: str
+    labels: Sequence[object] | None
+    """Of every row of the table, as `colors` are."""
+    color_by: str | None
+    colors: Sequence[Value]
     limits: ControlLimits
     outlier_k: int
     confidence: float
@@ -60,7 +67,7 @@ def render_report(
     return _template().render(
         name=name,
         model=model,
-        features=features,
+        rows=rows,
         k=k,
         warnings=warnings,
         preprocess=preprocess,
@@ -69,40 +76,48 @@ def render_report(
         answers=quick_answers(model.spectrum, threshold),
         scree=_image(lambda figure: draw_scree(figure, model.spectrum, k, variance)),
         **_loadings_section(model, features, k),
-        **(_rows_section(model, features, rows) if rows and len(rows.matrix) else {}),
+        **(_rows_section(model, features, rows) if rows and len(rows.at) else {}),
     )
 
 
 def _loadings_section(model: Model, features: list[str], k: int) -> dict[str, object]:
     loadings = describe(model, min(k, _MOST_COMPONENTS)).loadings
     sizes = np.abs(loadings)
-    section: dict[str, object] = {"loadings": loadings, "largest": sizes.max(), "listed": range(len(features))}
+    section: dict[str, object] = {"loadings": loadings, "largest": sizes.max()}
+    listed: Sequence[int] = range(len(features))
     if len(features) > _MOST_FEATURES:
         strongest = np.argsort(-sizes, kind="stable")[:, : 18 // len(loadings)]
-        section["listed"] = list(dict.fromkeys(strongest.ravel().tolist()))
+        listed = list(dict.fromkeys(strongest.ravel().tolist()))
         section["profiles"] = _image(lambda figure: draw_profiles(figure, loadings, features))
-    return section
+    return section | {"listed": zip(listed, short_names(features, listed), strict=True)}
 
 
 def _rows_section(model: Model, features: list[str], rows: ReportRows) -> dict[str, object]:
-    count = len(rows.matrix)
+    count = len(rows.at)
     multiples = multiples_of_limits(rows.outliers, rows.limits)
     flagged = np.flatnonzero(rows.outliers.is_outlier)
     worst_first = np.argsort(-multiples.max(axis=0)[flagged], kind="stable")
     listed = worst_first[:_MOST_LISTED]
-    plotted, charted = _thin(count, flagged[listed]), _thin(count, flagged[worst_first[:_MOST_POINTS]])
-    colouring = colour_rows(rows.colors) if rows.colors else None
-    colours = [colouring.colours[row] if colouring else BLUE for row in plotted]
+    plotted, charted = (
+        _thin(count, flagged[listed[:_LISTED_AT_FIRST]]),
+        _thin(count, flagged[worst_first[:_MOST_POINTS]]),
+    )
+    colouring = colour_rows(rows.colors[row] for row in rows.at.tolist()) if rows.colors else None
+    colours = [colouring.of(rows.colors[row]) if colouring else BLUE for row in rows.at[plotted]]
+    points = Points(rows.scores[plotted], rows.at[plotted], colours, rows.is_filled[plotted])
+    causes = [[feature for feature in row if feature >= 0] for row in rows.outliers.blamed[listed].tolist()]
+    blamed = sorted(set().union(*causes))
     return {
-        "rows": rows,
         "colouring": colouring,
         "most_arrows": MOST_ARROWS,
         "plotted": len(plotted),
         "charted": len(charted),
         "flagged": len(flagged),
-        "worst": [(int(flagged[i]), rows.outliers.causes[i]) for i in listed],
-        "biplot": _image(lambda figure: draw_biplot(figure, model, features, rows.matrix[plotted], plotted, colours)),
-        "chart": _image(lambda figure: draw_outlier_chart(figure, multiples, charted)),
+        "worst": list(zip(flagged[listed].tolist(), causes, strict=True)),
+        "at_first": _LISTED_AT_FIRST,
+        "blamed_names": dict(zip(blamed, short_names(features, blamed, 32), strict=True)),
+        "biplot": _image(lambda figure: draw_biplot(figure, model, features, points)),
+        "chart": _image(lambda figure: draw_outlier_chart(figure, multiples[:, charted], rows.at[charted])),
     }
 
 
@@ -124,5 +139,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(short=short, percent=percent, counted=counted)
+    environment.filters.update(short=short, short_names=short_names, percent=percent, counted=counted)
     return environment.get_template("report.html")

@@ -177,9 +177,14 @@ class LimitOptions(Options):
 class OutlierOptions(LimitOptions, RowOptions): ...
 
 
-class ReportOptions(OutlierOptions):
+class ColourOptions(Options):
     color_by: str | None = None
     """The column that colours the biplot's points."""
+
+
+class ReportOptions(ColourOptions, OutlierOptions):
+    missing: Literal["error", "mean", "estimate", "drop"] | None = None  # type: ignore[assignment]
+    """Refuse a missing cell, fill it with the model's mean, estimate it, or leave its row out."""
 
 
 class SpectrumSource(Options):

@@ -13,6 +13,7 @@ from pca_core.limits import LimitKind
 from pca_core.preprocessing import Step
 from pca_core.scaling import AnyScaling
 from pca_service.findings import FitWarning, IgnoredColumn
+from pca_service.suggestions import Suggestion
 
 
 def _sent_as(shape: object) -> GetPydanticSchema:
@@ -48,6 +49,8 @@ class Problem(Schema):
     """Counted from 0, as in `data`."""
     column: str | None = None
     model_id: str | None = None
+    suggestions: list[Suggestion] | None = None
+    """The options that `detail` advises. Any one of them may settle it."""
 
 
 class FromModel(Schema):

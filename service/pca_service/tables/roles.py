@@ -7,6 +7,7 @@ from itertools import islice
 from pca_service.errors import AmbiguousFile, InvalidTable, quote, quote_some, shorten
 from pca_service.findings import FitWarning, IgnoredColumn
 from pca_service.schemas.table_options import ColumnOptions
+from pca_service.suggestions import suggest
 from pca_service.tables.cells import looks_like_date
 from pca_service.tables.columns import Columns
 from pca_service.tables.labels import candidates, label_columns
@@ -132,7 +133,11 @@ class Roles:
             f"one. If it is, give {'&'.join(f'na_values={code}' for code in codes)}."
         )
         if self._table.is_text_file and self._options.na_values is None and not self.na_values:
-            raise AmbiguousFile(f"{detail} If it is a measurement, give na_values=NA.", column=shorten(names[0]))
+            raise AmbiguousFile(
+                f"{detail} If it is a measurement, give na_values=NA.",
+                column=shorten(names[0]),
+                suggestions=suggest("na_values", codes, ["NA"]),
+            )
         yield FitWarning(code="possible_sentinel", detail=detail)
 
     def _doubtful_samples(self) -> Iterator[FitWarning]:

@@ -22,6 +22,7 @@ from pca_service.tables.selection import Selection
 from pca_service.tables.sparse import columns_of, widened
 from pca_service.tables.table import PIECE_CELLS, Piece, Table, in_batches
 from pca_service.tables.tally import text_columns
+from pca_service.tables.values import Value
 
 Repair = Callable[[Array, NDArray[np.bool]], Array]
 """Makes a matrix whole, given which cells are missing."""
@@ -53,7 +54,7 @@ class FeatureRows:
         self.labels = labels
         self.count = 0
         self.incomplete: list[int] = []
-        self.extra: list[object] = []
+        self.extra: list[Value] = []
 
     def __iter__(self) -> Iterator[Rows]:
         table, keep = self._table, self.labels.start(self._selection.positions)
@@ -85,7 +86,7 @@ class FeatureRows:
             self.labels.add(first)
             if self.labels.consulted():
                 self.labels.add(others.part(len(first.numbers), len(rows)))
-            self.extra += () if self._extra is None else others.cells(self._extra)
+            self.extra += () if self._extra is None else self._selection.values(others, self._extra)
         step = max(1, min(PIECE_CELLS * len(rows) // max(1, len(rows.values)), _MOST_SPARSE_ROWS))
         for start in range(0, len(rows), step):
             yield self._preprocessed(rows if len(rows) <= step else rows[start : start + step])
@@ -123,7 +124,7 @@ class FeatureRows:
             self.incomplete += (self.count + np.flatnonzero(missing.any(axis=1))).tolist()
             matrix = self._repair(matrix, missing)
         if self._extra is not None:
-            self.extra += piece.cells(self._extra)
+            self.extra += self._selection.values(piece, self._extra)
         self.count += len(piece.numbers)
         return matrix if matrix.shape[1] == self._features.stop else matrix[:, self._features]
 

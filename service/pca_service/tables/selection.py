@@ -10,16 +10,21 @@ from pca_core.arrays import LARGEST_VALUE, Array, all_below
 from pca_core.preprocessing import RefusedRow, needs_whole_rows
 from pca_core.sparse import Rows, SparseRows
 from pca_service.errors import InvalidCell, quote, shorten
+from pca_service.suggestions import Suggestion, suggest
 from pca_service.tables.cells import TextCells, looks_like_vector
 from pca_service.tables.missing import as_numbers, mark_missing
 from pca_service.tables.preprocessing import Preprocessing, as_invalid_cell
 from pca_service.tables.sparse import columns_of, dense_piece, row_of
 from pca_service.tables.table import CellKind, CellKinds, Piece, Table
+from pca_service.tables.values import Value, column_values
 from pca_service.tables.vectors import StrayCell
 
 
 class Selection:
-    """The first `may_lack` of the columns at `positions` may have missing cells; `advice` is for the others."""
+    """The first `may_lack` of the columns at `positions` may have missing cells.
+
+    `advice` is for the others, and `advised` are the values of `missing` that it names.
+    """
 
     def __init__(
         self,
@@ -29,8 +34,9 @@ class Selection:
         advice: str,
         na_values: Sequence[str] = (),
         preprocessing: Preprocessing | None = None,
+        advised: Sequence[str] = (),
     ) -> None:
-        self._na_values, self.preprocessing = na_values, preprocessing
+        self._na_values, self.preprocessing, self._advised = na_values, preprocessing, advised
         if preprocessing and needs_whole_rows(preprocessing.steps):  # the step refuses a gap, with advice that works
             may_lack = max(may_lack, preprocessing.n_features)
         self._table, self.positions, self._may_lack, self._advice = table, positions, may_lack, advice
@@ -49,6 +55,10 @@ class Selection:
 
     def name(self, column: int) -> str:
         return self._table.name(self.positions[column])
+
+    def values(self, piece: Piece, position: int) -> list[Value]:
+        """Of any column of the table."""
+        return column_values(piece, position, self._na_values)
 
     def _numbers(self, piece: Piece, first_row: int) -> tuple[Array, NDArray[np.bool] | None]:
         if self._na_values:
@@ -115,44 +125,50 @@ class Selection:
         line = f" (line {piece.line(row)})" if piece.line else ""
         if self._table.set_aside is not None and self._table.index is not None:
             line = f" (sample {quote(self._table.index[first_row + row])})"
+        suggestions: list[Suggestion] = []
         if is_stray:
             cells, kinds = piece.columns[position].cells, piece.columns[position].kinds
-            fault = f"is {quote(cells[row])}, not a number. {self._remedy(cells[row], kinds, row, first_row)}"
+            remedy, suggestions = self._remedy(cells[row], kinds, row, first_row)
+            fault = f"is {quote(cells[row])}, not a number. {remedy}"
         elif np.isnan(value):
-            fault = f"is missing. {self._advice}"
+            fault, suggestions = f"is missing. {self._advice}", suggest("missing", *self._advised)
         elif np.isinf(value):
             fault = "is infinite. Every value must be finite: correct it, or mark it as missing."
         else:
             fault = f"is {value:g}, which overflows when squared. Use larger units, to bring values under 1e150."
         row += first_row
-        return InvalidCell(f"Row {row}{line}, column {quote(name)} {fault}", row=row, column=shorten(name))
+        detail = f"Row {row}{line}, column {quote(name)} {fault}"
+        return InvalidCell(detail, row=row, column=shorten(name), suggestions=suggestions or None)
 
-    def _remedy(self, cell: object, kinds: CellKinds, row: int, first_row: int) -> str:
+    def _remedy(self, cell: object, kinds: CellKinds, row: int, first_row: int) -> tuple[str, list[Suggestion]]:
         """Only advice that would work for this cell."""
         table, text = self._table, str(cell)
         if_marker = "If it marks a missing value, name it in na_values." if isinstance(cell, str) else ""
+        suggestions = suggest("na_values", [text]) if if_marker and shorten(text) == text and text.isprintable() else []
         otherwise = "correct it, or leave the column out with exclude."
         if table.numbers_only:
-            return f"In a matrix without column names, every cell is a number or null. {if_marker}".strip()
+            return f"In a matrix without column names, every cell is a number or null. {if_marker}".strip(), suggestions
         if kinds[row] == CellKind.BOOLEAN:
-            return f"The column mixes numbers with true and false: {otherwise}"
+            return f"The column mixes numbers with true and false: {otherwise}", []
         if kinds[row] == CellKind.TEXT:
             if len(kinds) > 1 and (kinds == CellKind.TEXT).all():
-                return f"The column holds text, and features and targets must be numbers. {if_marker}"
+                return f"The column holds text, and features and targets must be numbers. {if_marker}", suggestions
             if table.is_text_file and table.names and table.set_aside is None and first_row + row == 0:
                 if_marker += " For a units row give skip_after_header=1, and for a two-row header skip_rows=1."
-            return f"{if_marker} If not, {otherwise}"
+                suggestions += suggest("skip_after_header", 1) + suggest("skip_rows", 1)
+            return f"{if_marker} If not, {otherwise}", suggestions
         if isinstance(cell, StrayCell) and not looks_like_vector(text):
-            return f"The column holds lists, which must be equally long. {if_marker} If not, {otherwise}"
+            return f"The column holds lists, which must be equally long. {if_marker} If not, {otherwise}", suggestions
         if not isinstance(cell, str) or looks_like_vector(text):
-            return f"Lists must be equally long, and hold only numbers: {otherwise}"
+            return f"Lists must be equally long, and hold only numbers: {otherwise}", []
         if not table.is_text_file:
-            return f"Numbers must not be in strings: {otherwise}"
+            return f"Numbers must not be in strings: {otherwise}", []
         marks = [mark for mark in ".," if TextCells(mark, grouped=True).read(text)[0] == CellKind.NUMBER]
         if marks:
             choices = " or ".join(f"decimal={mark}" for mark in marks)
-            return f"For a thousands separator or another decimal mark, give {choices} (the decimal mark)."
-        return f"Write a plain number, with no unit or currency sign: {otherwise}"
+            advice = f"For a thousands separator or another decimal mark, give {choices} (the decimal mark)."
+            return advice, suggest("decimal", *marks)
+        return f"Write a plain number, with no unit or currency sign: {otherwise}", []
 
 
 def whole_matrix(

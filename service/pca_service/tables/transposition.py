@@ -12,6 +12,7 @@ from pca_core.sparse import SparseRows
 from pca_service.errors import AmbiguousFile, InvalidTable, quote, quote_some, shorten
 from pca_service.limits import Limits
 from pca_service.schemas.table_options import ColumnOptions, TableOptions
+from pca_service.suggestions import suggest
 from pca_service.tables import sparse
 from pca_service.tables.labels import label_columns
 from pca_service.tables.role_rules import describe_variables, is_sorted_alone, names_variables
@@ -90,6 +91,7 @@ def _unsure_of_axis(name: str) -> AmbiguousFile:
         f"The column {quote(name)} is in order, so it could be an axis or a sample. If it names the features, give "
         f"index_column={shorten(name)}. If it is a sample, add a column of feature names.",
         column=shorten(name),
+        suggestions=suggest("index_column", name) if shorten(name) == name else None,
     )
 
 

@@ -53,10 +53,10 @@ class Plan:
                 "Give missing=estimate to infer such cells from the rest, missing=drop to leave their rows out, "
                 "or missing=mean to fill in the column's mean."
             )
+            advised = ["estimate", "drop", "mean"]
             if self.extends:
-                advice = "Give missing=drop to leave such rows out."
-            return Selection(table, self.positions, 0, advice, self.na_values, steps)
+                advice, advised = "Give missing=drop to leave such rows out.", ["drop"]
+            return Selection(table, self.positions, 0, advice, self.na_values, steps, advised)
         may_lack = len(self.positions) - (self.missing == "mean" and self.has_target)
-        return Selection(
-            table, self.positions, may_lack, "A target is never filled. Give missing=drop.", self.na_values, steps
-        )
+        advice = "A target is never filled. Give missing=drop."
+        return Selection(table, self.positions, may_lack, advice, self.na_values, steps, ["drop"])

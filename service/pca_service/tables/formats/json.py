@@ -13,6 +13,7 @@ import jiter
 
 from pca_service.errors import InvalidTable, LimitExceeded, UnreadableBody, quote, shorten
 from pca_service.limits import Limits
+from pca_service.suggestions import suggest
 from pca_service.tables.body import Body, count_byte
 from pca_service.tables.formats.json_rows import JsonRows, parse_run
 from pca_service.tables.formats.plain_matrix import RUN_BYTES
@@ -125,9 +126,10 @@ def _refusal(error: ValueError, body: Body, rows_read: int) -> Exception:
         return InvalidTable(f"{shorten(message, 150)}. Give each option or column once.")
     if message.startswith("recursion"):
         return InvalidTable("The JSON is nested more than 200 deep. data is a list of rows of plain numbers.")
-    advice = "For a file, set Content-Type, such as text/csv."
+    advice, suggestions = "For a file, set Content-Type, such as text/csv.", None
     if message.startswith("invalid unicode") or b"\0" in body.read(0, 4):
         advice = "If it is not in UTF-8, give encoding=windows-1252, encoding=utf-16 or the like in the query string."
+        suggestions = suggest("encoding", "windows-1252", "utf-16")
     elif message.startswith("trailing characters"):
         advice = "Send JSON Lines as application/x-ndjson, with its line breaks: in curl, use --data-binary."
-    return UnreadableBody(f"The body is not valid JSON: {message}. {advice}")
+    return UnreadableBody(f"The body is not valid JSON: {message}. {advice}", suggestions=suggestions)

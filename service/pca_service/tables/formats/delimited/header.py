@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from itertools import takewhile
 
 from pca_service.errors import AmbiguousFile, quote_some
+from pca_service.suggestions import suggest
 from pca_service.tables.cells import looks_like_date
 from pca_service.tables.formats.delimited.sample import (
     SAMPLE_COLUMNS,
@@ -84,7 +85,8 @@ def is_header(first: Row, below: list[Row], line: int, markers: Collection[str])
     signs = counts_up(first, below), bool(text) and is_unlike(first, below), bool(above_numbers)
     if sum(signs) == 1:
         raise AmbiguousFile(
-            f"Line {line} ({quote_some(first, 4)}) could be column names or data. Give header=true or header=false."
+            f"Line {line} ({quote_some(first, 4)}) could be column names or data. Give header=true or header=false.",
+            suggestions=suggest("header", True, False),
         )
     return any(signs)
 
@@ -157,6 +159,7 @@ def refuse_notes(rows: list[Row], line: int, header_line: int, markers: Collecti
             f"leave out such rows, skip_rows={header_line} to take the names from that line, or skip_after_header=0 "
             "if it is data.",
             row=0,
+            suggestions=suggest("skip_after_header", len(notes), 0) + suggest("skip_rows", header_line),
         )
 
 

@@ -8,6 +8,7 @@ from pca_core import InvalidOption
 from pca_service.errors import EmptyTable, InvalidTable
 from pca_service.limits import Limits
 from pca_service.schemas.table_options import ColumnOptions, TableOptions
+from pca_service.suggestions import suggest
 from pca_service.tables.body import LONGEST_LINE, STEP_BYTES, Body, line_at
 from pca_service.tables.cells import TextCells
 from pca_service.tables.formats.delimited import header, lines, marks
@@ -96,7 +97,8 @@ def _head(body: Body, start: int, end: int, fewest_lines: int) -> bytes:
     if (nul := head.find(b"\0")) >= 0:
         raise InvalidTable(
             f"Line {line_at(body, start + nul)} holds a NUL byte, so the charset is not UTF-8. If it is UTF-16, as "
-            "from Excel or PowerShell, give encoding=utf-16 (or utf-16-le, for a file with no byte-order mark)."
+            "from Excel or PowerShell, give encoding=utf-16 (or utf-16-le, for a file with no byte-order mark).",
+            suggestions=suggest("encoding", "utf-16", "utf-16-le"),
         )
     return head
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pca_service.errors import LimitExceeded, UnreadableBody
+from pca_service.suggestions import suggest
 from pca_service.tables.body import LONGEST_LINE, Body, line_at
 
 _SKIPPING_BYTES = 1 << 16
@@ -72,7 +73,8 @@ def rows(
     except UnicodeDecodeError as error:
         raise UnreadableBody(
             f"Line {line_at(body, start + error.start)} is not UTF-8. Give encoding=windows-1252, or whichever "
-            "charset the file was saved in."
+            "charset the file was saved in.",
+            suggestions=suggest("encoding", "windows-1252"),
         ) from None
     if delimiter == " ":
         text = _TRAILING_SPACES.sub("", text.replace("\t", " "))

@@ -5,6 +5,7 @@ import re
 from itertools import islice
 
 from pca_service.errors import AmbiguousFile, quote
+from pca_service.suggestions import suggest
 from pca_service.tables.body import Body
 from pca_service.tables.cells import looks_numeric
 from pca_service.tables.formats.delimited import lines
@@ -81,6 +82,7 @@ def find_decimal(body: Body, start: int, end: int, delimiter: str) -> str:
     if doubtful:
         raise AmbiguousFile(
             f"In {quote(doubtful)} the mark could be a decimal mark or a thousands separator. "
-            "Say which mark is the decimal one, by giving decimal as '.' or ','."
+            "Say which mark is the decimal one, by giving decimal as '.' or ','.",
+            suggestions=suggest("decimal", ".", ","),
         )
     return "."

@@ -13,6 +13,7 @@ from pca_core.arrays import Array
 from pca_service.errors import InvalidTable
 from pca_service.limits import Limits
 from pca_service.schemas.table_options import ColumnOptions, TableOptions
+from pca_service.suggestions import suggest
 from pca_service.tables.body import Body, line_at
 from pca_service.tables.cells import looks_like_vector
 from pca_service.tables.formats.delimited import lines, totals
@@ -143,6 +144,9 @@ class Pass:
             else "Quote any cell that holds the separator, such as a number with a thousands separator or decimal "
             "comma. The header needs a name for every column; if the first line is a title, give skip_rows."
         )
+        suggestions = suggest("skip_footer", 1) if found < width else []
         if self._layout.delimiter == "\t":
             advice += " If tabs only line the columns up, give a space as delimiter."
-        return InvalidTable(f"Row {row} (line {line}) has {found} cells, but the table has {width}. {advice}", row=row)
+            suggestions += suggest("delimiter", " ")
+        detail = f"Row {row} (line {line}) has {found} cells, but the table has {width}. {advice}"
+        return InvalidTable(detail, row=row, suggestions=suggestions or None)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pca_core.arrays import Array
 from pca_service.errors import AmbiguousFile
+from pca_service.suggestions import suggest
 from pca_service.tables.grid import odd_cells
 from pca_service.tables.table import Piece
 
@@ -65,6 +66,7 @@ def refuse_totals(pieces: Iterator[Piece], *, even_unlabelled: bool, known: Sums
                 f"Line {piece.line(row)} looks like a totals row, not an observation. Give skip_footer={footer} "
                 "to leave out the rows from there on, or skip_footer=0 if they are data.",
                 row=count - footer,
+                suggestions=suggest("skip_footer", footer, 0),
             )
     if found:
         raise found
