@@ -81,7 +81,7 @@ schemathesis.openapi.media_type("application/octet-stream", files(*WRITERS.value
 def map_case(context, case):
     """Point most valid cases at a real model, with rows of its own table. Their other options stay as generated."""
     dice = random.Random(repr((case.path_parameters, case.query, case.body)))
-    share = _REAL_REPORT_SHARE if case.path == "/report" else _REAL_SHARE
+    share = _REAL_REPORT_SHARE if case.path in ("/report", "/preview") else _REAL_SHARE
     if not case.meta.generation.mode.is_positive or dice.random() > share:
         return case
     name, operation = dice.choice(list(MODELS)), case.operation.definition.raw
@@ -111,6 +111,6 @@ def _plausible(options):
 
 
 def _naming(path, name, dice):
-    if path in ("/fit", "/components", "/choose-k", "/explained-variance"):
+    if path in ("/fit", "/preview", "/components", "/choose-k", "/explained-variance"):
         return dice.choice([{}, {"target": MODELS[name]["target"]}])
     return {"model_id": name}

@@ -105,10 +105,10 @@ def test_only_named_origins_may_call_and_read(deployed, client):
 
 
 def check_under_root_path(client):
-    page = client.get("/pca/", follow_redirects=True)
-    assert page.url.path == "/pca/docs"
-    for asset in re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page.text):
-        assert client.get(asset).status_code == 200, asset
+    for page in map(client.get, ("/pca/", "/pca/docs")):
+        assert page.status_code == 200
+        for asset in re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page.text):
+            assert client.get(page.url.join(asset)).status_code == 200, asset
     assert client.read("/pca/openapi.json")["servers"] == [{"url": "/pca"}]
     created = client.send_table("/pca/fit", ROWS, headers={"origin": f"http://{page.url.netloc.decode()}"})
     model = ok(created)["model_id"]

@@ -117,8 +117,7 @@ def test_every_example_works(prepared):
 
 def test_the_docs_load_only_local_assets_and_need_no_key():
     with serving("memory", PCA_API_KEY="secret") as server:
-        page = server.client.get("/", follow_redirects=True)
-        assert page.url.path == "/docs"
+        page = server.client.get("/docs")
         assets = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page.text)
         assert {Path(asset).suffix for asset in assets} >= {".js", ".css", ".json"}
         assert not re.search(r"""://|["']//""", page.text)

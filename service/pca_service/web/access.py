@@ -10,8 +10,9 @@ from pydantic import SecretStr
 from pca_service.config import Config, is_loopback
 from pca_service.errors import Forbidden, Unauthorized, quote
 from pca_service.web.exchange import Exchange
+from pca_service.web.page import PAGE_FILES
 
-OPEN_PATHS = frozenset({"/", "/health", "/ready", "/docs", "/openapi.json"})
+OPEN_PATHS = frozenset({*PAGE_FILES, "/health", "/ready", "/docs", "/openapi.json"})
 DOCS_ASSETS = "/docs/static"
 # All that the read key may do. It is refused every other route, and so any new one.
 READING = {
@@ -40,6 +41,7 @@ READING = {
         "/inverse-transform",
         "/outliers",
         "/predict",
+        "/preview",
         "/report",
         "/transform",
     },

@@ -4,7 +4,6 @@ from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
@@ -13,6 +12,7 @@ from pca_service.errors import MethodNotAllowed, NotFound, quote
 from pca_service.web import openapi
 from pca_service.web.access import DOCS_ASSETS
 from pca_service.web.exchange import current_exchange
+from pca_service.web.page import PAGE_FILES, page_file
 from pca_service.web.routers import ROUTERS, ROUTES
 
 _DESCRIPTION = """Principal component analysis as a service. Start with `POST /fit`: the other examples use its model.
@@ -38,7 +38,8 @@ def create_api(lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
     )
     for router in ROUTERS:
         api.include_router(router, responses=openapi.PROBLEMS)
-    api.add_route("/", lambda request: RedirectResponse(current_exchange.get().url("/docs")), include_in_schema=False)
+    for path in PAGE_FILES:
+        api.add_route(path, page_file, include_in_schema=False)
     api.openapi = partial(openapi.extend, api)  # type: ignore[method-assign]
     return api
 

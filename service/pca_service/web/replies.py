@@ -19,6 +19,17 @@ from pca_service.web.exchange import Exchange
 
 Chunk = bytes | memoryview
 
+_EXTENSIONS = {
+    "text/csv": "csv",
+    "text/tab-separated-values": "tsv",
+    "application/x-ndjson": "jsonl",
+    "application/x-npy": "npy",
+    "application/vnd.apache.arrow.stream": "arrows",
+    "application/vnd.apache.arrow.file": "arrow",
+    "application/vnd.apache.parquet": "parquet",
+}
+_TABLE_NAMES = {"/inverse-transform": "rows", "/predict": "predictions", "/outliers": "outliers"}
+
 
 class Reply(Response):
     """Its chunks stay in memory while the backlog has room for them, and the rest go to a temporary file."""
@@ -83,8 +94,15 @@ def as_response(exchange: Exchange, result: RowResults[Schema] | BaseModel | Res
 def table_reply(exchange: Exchange, frame: Frame, imputed_rows: int = 0) -> Reply:
     media_type = exchange.media_type
     reply = Reply(exchange, write_frame(frame, media_type, exchange.limits), media_type)
-    reply.raw_headers.append((b"pca-imputed-rows", b"%d" % imputed_rows))
+    name = f"{_TABLE_NAMES.get(exchange.path, 'scores')}.{_EXTENSIONS[media_type]}"
+    reply.raw_headers += [(b"pca-imputed-rows", b"%d" % imputed_rows), file_name(exchange.model_id, name)]
     return reply
+
+
+def file_name(model_id: str | None, name: str, disposition: str = "attachment") -> tuple[bytes, bytes]:
+    """The header that names a download. An id is the only part that a caller chose, and none needs escaping."""
+    prefix = f"{model_id}-" if model_id else ""
+    return b"content-disposition", f'{disposition}; filename="{prefix}{name}"'.encode()
 
 
 def _per_row(exchange: Exchange, results: RowResults[Schema]) -> Reply:

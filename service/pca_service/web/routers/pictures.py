@@ -1,13 +1,22 @@
-"""The scree plot and the report."""
+"""The scree plot, the report, and a preview of a fit."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import JSONResponse
 
-from pca_service.operations import reports
+from pca_service.operations import previews, reports
+from pca_service.operations.fitting.fit import fit
+from pca_service.operations.fitting.source import TableSource
+from pca_service.operations.summaries import fitted_scores
 from pca_service.schemas.options import ReportOptions, ViewOptions
-from pca_service.web.dependencies import ExchangeDep, ModelDep, heavy_place
-from pca_service.web.openapi import files, table_body
+from pca_service.schemas.preview import Preview, PreviewOptions
+from pca_service.tables.formats import JSON, carries_labels
+from pca_service.web.dependencies import ExchangeDep, ModelDep, RegistryDep, heavy_place
+from pca_service.web.exchange import Exchange
+from pca_service.web.openapi import TABLES, files, table_body
+from pca_service.web.page import REPORT_POLICY
+from pca_service.web.replies import file_name, table_reply
 from pca_service.web.route import TableRoute
 from pca_service.web.routers.rows import EXAMPLE_ROWS
 
@@ -16,28 +25,26 @@ router = APIRouter(
 )
 
 _HTML, _SVG, _PNG = "text/html", "image/svg+xml", "image/png"
-_HEADERS = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "x-content-type-options": "nosniff",
-}
+_HEADERS = {"content-security-policy": REPORT_POLICY, "x-content-type-options": "nosniff"}
+_EXAMPLE_TABLE = {"columns": ["height", "weight", "team"], "data": [[170, 65, "a"], [180, 82, "b"], [165, 66, "a"]]}
 
 
 @router.get("/models/{model_id}/scree.svg", responses={200: files(_SVG)})
 def get_scree_svg(stored: ModelDep, options: Annotated[ViewOptions, Query()]) -> Response:
     """The scree plot, as SVG."""
-    return Response(reports.scree_plot(stored, options, "svg"), headers=_HEADERS, media_type=_SVG)
+    return _named(reports.scree_plot(stored, options, "svg"), _SVG, file_name(stored.id, "scree.svg", "inline"))
 
 
 @router.get("/models/{model_id}/scree.png", responses={200: files(_PNG)})
 def get_scree_png(stored: ModelDep, options: Annotated[ViewOptions, Query()]) -> Response:
     """The scree plot, as PNG."""
-    return Response(reports.scree_plot(stored, options, "png"), headers=_HEADERS, media_type=_PNG)
+    return _named(reports.scree_plot(stored, options, "png"), _PNG, file_name(stored.id, "scree.png", "inline"))
 
 
 @router.get("/models/{model_id}/report", responses={200: files(_HTML)})
-def get_report(stored: ModelDep, options: Annotated[ViewOptions, Query()]) -> Response:
+def get_report(exchange: ExchangeDep, stored: ModelDep, options: Annotated[ViewOptions, Query()]) -> Response:
     """A self-contained page about a model."""
-    return Response(reports.report(stored, options), headers=_HEADERS, media_type=_HTML)
+    return _report_reply(exchange, reports.report(stored, options))
 
 
 @router.post("/report", responses={200: files(_HTML)}, openapi_extra=table_body(EXAMPLE_ROWS))
@@ -45,5 +52,42 @@ def post_report(exchange: ExchangeDep, options: ReportOptions) -> Response:
     """That page, with a biplot and an outlier chart of these rows."""
     stored = exchange.model(options.model_id)
     rows = reports.report_rows(stored, exchange.table(options), options, exchange.limits)
-    exchange.rows = len(rows.matrix)
-    return Response(reports.report(stored, options, rows), headers=_HEADERS, media_type=_HTML)
+    exchange.rows = len(rows.at)
+    return _report_reply(exchange, reports.report(stored, options, rows))
+
+
+@router.post(
+    "/preview",
+    response_model=Preview,
+    response_class=JSONResponse,
+    responses={200: TABLES},
+    openapi_extra=table_body(_EXAMPLE_TABLE | {"color_by": "team"}),
+)
+def preview(exchange: ExchangeDep, registry: RegistryDep, options: PreviewOptions) -> Preview | Response:
+    """What a fit of a table would give: the columns that it would use, and the report on its rows.
+
+    Nothing is stored. A reply in a table format holds the rows' scores instead.
+    """
+    table, limits = exchange.table(options), exchange.limits
+    source = TableSource(table, limits)
+    unstored, plan = fit(source, options, registry, limits)
+    exchange.rows = source.rows_used
+    if exchange.media_type == JSON:
+        return previews.preview(unstored, table, options, limits)
+    labelled = carries_labels(exchange.media_type)
+    scores = fitted_scores(unstored, source, plan, options, limits, labelled=labelled)
+    return table_reply(exchange, scores)
+
+
+def _report_reply(exchange: Exchange, html: str) -> Response:
+    # /docs asks for HTML alone, and names only attachments. A browser that follows a link accepts more.
+    disposition = "attachment" if exchange.header(b"accept") == _HTML else "inline"
+    response = _named(html, _HTML, file_name(exchange.model_id, "report.html", disposition))
+    response.headers["vary"] = "Accept"
+    return response
+
+
+def _named(content: str | bytes, media_type: str, name: tuple[bytes, bytes]) -> Response:
+    response = Response(content, headers=_HEADERS, media_type=media_type)
+    response.raw_headers.append(name)
+    return response

@@ -1,0 +1,99 @@
+// The table's columns: which are features, why the others are not, and what the user has changed.
+
+import { byId, count, element } from "./dom.js";
+
+const MOST_LISTED = 300; // a table may have a million
+const FEW = 12; // so many need no search
+const NEVER_NUMBERS = new Set(["text", "empty"]);
+
+export class Columns {
+  names = [];
+  /** Why the service leaves a column out unless it is told otherwise. */
+  #reasons = new Map();
+  /** Of a transposed file: its own columns that did not become rows. */
+  #setAside = [];
+  /** Whether a column is wanted, where the user and the service disagree. */
+  #choices = new Map();
+  #onChange;
+
+  constructor(onChange) {
+    this.#onChange = onChange;
+    byId("column-filter").value = "";
+    byId("column-filter").oninput = () => this.#render();
+    byId("tick-all").onclick = () => this.choose(this.#found().filter((name) => !this.#reasons.has(name)), true);
+    byId("tick-none").onclick = () => this.choose(this.#found(), false);
+    this.#render();
+  }
+
+  update({ columns, ignored_columns }) {
+    const known = new Set(columns);
+    this.names = [...known];
+    this.#setAside = ignored_columns.filter(({ name }) => !known.has(name));
+    const isChosen = ([name]) => this.#choices.has(name);
+    const reasons = ignored_columns.map(({ name, reason }) => [name, reason]);
+    this.#reasons = new Map([...[...this.#reasons].filter(isChosen), ...reasons.filter((entry) => !isChosen(entry))]);
+    this.#render();
+  }
+
+  isFeature = (name) => this.#choices.get(name) ?? !this.#reasons.has(name);
+
+  choose(names, isWanted) {
+    for (const name of names) {
+      if (isWanted === !this.#reasons.has(name)) this.#choices.delete(name);
+      else this.#choices.set(name, isWanted);
+    }
+    this.#render();
+    this.#onChange();
+  }
+
+  /** As [name, value] pairs. Only `features` can bring in a column that the service would leave out. */
+  options() {
+    const choices = [...this.#choices];
+    const excluded = choices.filter(([, isWanted]) => !isWanted).map(([name]) => name);
+    const features = excluded.length < choices.length ? this.names.filter(this.isFeature) : [];
+    // An empty value counts as none, and spaces around a name are ignored.
+    const pairs = (option, names) => names.map((name) => [option, name || " "]);
+    return [...pairs("features", features), ...pairs("exclude", excluded)];
+  }
+
+  /** A column can be left out before the service has named any. */
+  #all = () => (this.names.length ? this.names : [...this.#choices.keys()]);
+
+  #found() {
+    const sought = byId("column-filter").value.toLowerCase();
+    return this.#all().filter((name) => name.toLowerCase().includes(sought));
+  }
+
+  #render() {
+    const list = byId("column-list");
+    const [all, found] = [this.#all(), this.#found()];
+    const focused = list.contains(document.activeElement) ? document.activeElement.value : null;
+    const features = this.names.filter(this.isFeature).length;
+    // In a long list, the columns that were left out would be lost.
+    if (all.length > FEW) found.sort((a, b) => this.#reasons.has(b) - this.#reasons.has(a));
+    byId("columns").hidden = !all.length;
+    byId("column-tools").hidden = all.length <= FEW;
+    byId("column-count").textContent = this.names.length ? `${count(features)} of ${count(all.length)} are features` : "";
+    byId("columns-cut").textContent =
+      found.length > MOST_LISTED ? `Showing ${MOST_LISTED} of ${count(found.length)}. Search to find the others.` : "";
+    list.replaceChildren(
+      ...this.#setAside.slice(0, MOST_LISTED).map(({ name, reason }) => item(name, reason, { disabled: true })),
+      ...found.slice(0, MOST_LISTED).map((name) => this.#item(name)),
+    );
+    [...list.querySelectorAll("input")].find(({ value }) => value === focused)?.focus({ preventScroll: true });
+  }
+
+  #item(name) {
+    const [checked, reason] = [this.isFeature(name), this.#reasons.get(name)];
+    const onchange = ({ target }) => this.choose([name], target.checked);
+    return item(name, checked ? "" : (reason ?? "excluded"), { checked, disabled: NEVER_NUMBERS.has(reason), onchange });
+  }
+}
+
+export const shownName = (name) => name.trim() || "(no name)";
+
+function item(name, reason, state) {
+  const box = element("input", { type: "checkbox", value: name, ...state });
+  const text = [element("bdi", {}, shownName(name)), element("span", { className: "reason" }, reason)];
+  return element("li", {}, element("label", { className: "tick" }, box, ...text));
+}
