@@ -1,5 +1,7 @@
 """Submitting jobs, and following them."""
 
+import polars as pl
+
 from tests.server import eventually, ok
 
 
@@ -27,3 +29,9 @@ def model_of(client, location):
 def under_way(client, location):
     eventually(lambda: client.read(location)["progress"] > 0)
     assert client.read(location)["state"] == "running"
+
+
+def read_folder(s3, url):
+    """As Polars reads a folder of Parquet in a bucket."""
+    settings = {name.lower(): value for name, value in s3.variables.items()} | {"aws_allow_http": "true"}
+    return pl.read_parquet(url + "/", storage_options=settings, credential_provider=None)

@@ -2,21 +2,13 @@
 
 import re
 from functools import cached_property
+from importlib.util import find_spec
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Self
 
 from platformdirs import user_data_path
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    DirectoryPath,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    SecretStr,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pca_service import machine
@@ -32,6 +24,23 @@ def _refuse_url(place: object) -> object:
     """As a path, s3://bucket would be a local folder named `s3:`."""
     if re.match(r"[A-Za-z][\w+.-]*:/", str(place)):
         raise ValueError("this is a URL, and the service can use only a local or mounted folder.")
+    return place
+
+
+def is_bucket(place: str) -> bool:
+    return place.startswith("s3://")
+
+
+def _check_root(place: str) -> str:
+    if is_bucket(place):
+        if not re.fullmatch(r"s3://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*/?", place):
+            raise ValueError("give a bucket and any prefix, as in s3://bucket/prefix.")
+        if not find_spec("obstore"):
+            raise ValueError('S3 needs the extra "s3". In the checkout: pip install ".[s3]"')
+    elif re.match(r"[A-Za-z][\w+.-]*:/", place):
+        raise ValueError("this is a URL, but only s3:// ones and folders can be used.")
+    elif not Path(place).is_dir():
+        raise ValueError("there is no such folder.")
     return place
 
 
@@ -51,6 +60,7 @@ def _split_at_commas(text: object) -> object:
     return text.lower().replace(",", " ").split() if isinstance(text, str) else text
 
 
+Root = Annotated[str, AfterValidator(_check_root)]
 Several = Annotated[list[str], NoDecode, BeforeValidator(_split_at_commas)]
 
 
@@ -80,11 +90,11 @@ class Config(Limits, BaseSettings):
     )
     keep_alive: PositiveInt = Field(default=75, description="Seconds that an idle connection stays open.")
     no_access_log: bool = Field(default=False, description="Do not log each request.")
-    data_root: Annotated[DirectoryPath | None, BeforeValidator(_refuse_url)] = Field(
-        default=None, description="Folder that jobs may read. Turns jobs on."
+    data_root: Root | None = Field(
+        default=None, description="Folder or s3:// prefix that jobs may read. Turns jobs on."
     )
-    output_root: Annotated[DirectoryPath | None, BeforeValidator(_refuse_url)] = Field(
-        default=None, description="Folder that jobs may write results to. Turns scoring jobs on."
+    output_root: Root | None = Field(
+        default=None, description="Folder or s3:// prefix for the results of scoring jobs. Turns them on."
     )
     part_mb: PositiveFloat = Field(
         default=128, description="How much of a Parquet or CSV file one task of a job reads."

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,10 @@ import pytest
 from scipy import sparse
 
 import pca_core
-from tests.job_client import finished, model_of, submit, under_way
+from tests.job_client import finished, model_of, read_folder, submit, succeeded, under_way
+from tests.object_store import WEED
 from tests.reference import assert_close
-from tests.server import BIN, environment, eventually, free_port, ok, refused, serving
+from tests.server import BIN, Server, environment, eventually, free_port, ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1) + 1e6, columns=list("abcy"))
 COUNTS = np.random.default_rng(0).poisson(np.tile(np.eye(4) + 0.1, (100, 110)) * np.linspace(1, 0.1, 440))
@@ -47,6 +49,11 @@ def root(tmp_path_factory):
     (root / "unlike/1.csv").write_text("a,b\n1,2\n3,1\n")
     (root / "unlike/2.csv").write_text("a,c\n1,2\n3,1\n")
     return root
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return tmp_path_factory.mktemp("results")
 
 
 @pytest.fixture(scope="module", params=["files", "memory"])
@@ -154,6 +161,13 @@ def test_a_registry_that_fills_under_a_job_is_named_as_the_cause(root, tmp_path)
         assert server.client.read("/models")["models"] == []
 
 
+class Cluster(NamedTuple):
+    server: Server
+    address: str
+    scheduler: subprocess.Popen
+    doomed: list[subprocess.Popen]
+
+
 @contextlib.contextmanager
 def dask(folder, *arguments):
     command = [BIN / "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -166,41 +180,75 @@ def dask(folder, *arguments):
 
 
 @pytest.fixture(scope="module")
-def cluster(root, tmp_path_factory):
-    """A server, its scheduler, and one of two workers."""
+def cluster(request, root, results, tmp_path_factory):
+    """A server, its scheduler, and three workers, of which tests may kill two."""
     import distributed
 
+    if WEED:
+        request.getfixturevalue("s3")  # the workers inherit its variables
     folder, address = tmp_path_factory.mktemp("dask"), f"tcp://127.0.0.1:{free_port()}"
     worker = ("worker", address, "--nthreads", "1", "--no-nanny")
     patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
+    flags = ("--data-root", root, "--output-root", results, "--dask-scheduler", address)
     with (
         dask(folder, "scheduler", "--port", address.rpartition(":")[2]) as scheduler,
-        dask(folder, *worker) as doomed,
+        dask(folder, *worker) as first,
+        dask(folder, *worker) as second,
         dask(folder, *worker),
-        serving("memory", "--data-root", root, "--dask-scheduler", address, **patience) as server,
+        serving("memory", *flags, **patience) as server,
     ):
         with distributed.Client(address, timeout=60) as observer:
-            observer.wait_for_workers(2)
-        yield server, scheduler, doomed
+            observer.wait_for_workers(3)
+        yield Cluster(server, address, scheduler, [first, second])
 
 
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster):
-    server, _, doomed = cluster
-    client = server.client
+    client = cluster.server.client
     assert_close(model_of(client, submit(client, "mixed"))["eigenvalues"], pca_core.fit(FRAME).eigenvalues)
     assert "2.csv" in finished(client, submit(client, "unlike"))["error"]["detail"]
     assert_leading_components_found(client)
 
     location = submit(client, "many")
     under_way(client, location)
-    doomed.kill()
+    cluster.doomed.pop().kill()
     summary = model_of(client, location)
     assert summary["n_samples"] == 300 * COPIES
     assert_close(summary["eigenvalues"], pca_core.fit(FRAME[:300]).eigenvalues)
 
 
+def test_a_killed_worker_loses_and_repeats_no_row(cluster, results):
+    client = cluster.server.client
+    model = client.fit(FRAME.to_csv(index=False))["model_id"]
+    location = submit(client, "many/1??.parquet", operation="transform", model_id=model, destination="scores")
+    eventually(lambda: len(list(results.glob("_drafts-*/*"))) > 20)
+    cluster.doomed.pop().kill()
+    assert client.read(location)["state"] == "running"
+    succeeded(client, location)
+    found, scores = (
+        pd.read_parquet(results / "scores"),
+        client.call("/transform", FRAME[:300].to_numpy(), model_id=model),
+    )
+    places = [[f"many/{number}.parquet", row] for number in range(100, 200) for row in range(300)]
+    assert found[["source_file", "source_row"]].values.tolist() == places
+    assert_close(found.filter(like="PC"), np.tile(scores["scores"], (100, 1)))
+    assert [path.name for path in results.iterdir()] == ["scores"]
+
+
+def test_a_cluster_reads_and_writes_a_bucket(cluster, s3):
+    bucket, labels = s3.open(url := s3.new_url()), [f"row\n{number}" for number in range(900)]
+    bucket.put("in/1.csv", FRAME.assign(id=labels)[:600].to_csv(index=False).encode())
+    bucket.put("in/2.parquet", FRAME.assign(id=labels)[600:].to_parquet(index=False, row_group_size=100))
+    flags = ("--data-root", f"{url}/in", "--output-root", f"{url}/out", "--dask-scheduler", cluster.address)
+    with serving("memory", *flags, "--part-mb", 0.01) as server:
+        summary = model_of(server.client, submit(server.client, "."))
+        options = {"operation": "outliers", "model_id": summary["model_id"], "destination": "flags"}
+        succeeded(server.client, submit(server.client, ".", **options))
+    assert_close(summary["eigenvalues"], pca_core.fit(FRAME).eigenvalues)
+    assert read_folder(s3, f"{url}/out/flags")["index"].to_list() == labels
+
+
 def test_a_scheduler_that_hangs_fails_its_job_and_the_next_and_lets_the_service_stop(cluster):
-    server, scheduler, _ = cluster
+    server, scheduler = cluster.server, cluster.scheduler
     under_way(server.client, running := submit(server.client, "many/*[05].parquet"))
     scheduler.send_signal(signal.SIGSTOP)
     following = submit(server.client, "mixed")

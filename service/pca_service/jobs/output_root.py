@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from pca_core import InvalidOption
-from pca_service.errors import DestinationTaken, quote
+from pca_service.errors import DestinationTaken, StorageFull, quote
 from pca_service.jobs.data_root import open_within
 from pca_service.problems import NO_ROOM
 
@@ -71,7 +71,7 @@ class OutputFolder:
     def draft(self, job_id: str, name: str) -> Iterator[IO[bytes]]:
         with _explaining(DRAFTS + job_id), self._opened([DRAFTS + job_id]) as drafts:
             descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=drafts)
-        with os.fdopen(descriptor, "wb") as file:
+        with _if_full(), os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
             os.fsync(descriptor)
@@ -86,6 +86,9 @@ class OutputFolder:
         return partial(self._finish, job_id, destination)
 
     def discard(self, job_id: str, destination: str | None) -> None:
+        with contextlib.suppress(OSError), self._opened([DRAFTS + job_id]) as drafts:
+            # In one step, so that a job that was taken for dead cannot publish what is half removed.
+            os.rename(_RESULT, _RESULT + "-void", src_dir_fd=drafts, dst_dir_fd=drafts)
         shutil.rmtree(self.root / (DRAFTS + job_id), ignore_errors=True)
 
     def with_drafts(self) -> list[str]:
@@ -120,14 +123,23 @@ def taken(destination: str) -> DestinationTaken:
 
 
 @contextlib.contextmanager
-def _explaining(path: str) -> Iterator[None]:
+def _if_full() -> Iterator[None]:
     try:
         yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise StorageFull("The output root is full. Free some space, and submit the job again.") from None
+
+
+@contextlib.contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    try:
+        with _if_full():
+            yield
     except OSError as error:
         if error.errno in (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR):
             raise taken(path) from None
         if error.errno == errno.ELOOP:
             raise InvalidOption(f"{quote(path)} has a link in it, which might lead outside the output root.") from None
-        if error.errno in NO_ROOM:
-            raise
         raise InvalidOption(f"{quote(path)} cannot be written under the output root: {error.strerror}.") from None

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
 from pca_service.blas import BlasThreads
-from pca_service.config import Config
+from pca_service.config import Config, is_bucket
 from pca_service.errors import NotFound, Unavailable
 from pca_service.jobs.cluster import Cluster
 from pca_service.jobs.data_root import DataFolder, DataRoot
@@ -38,8 +39,8 @@ Work = Callable[[Report], AbstractContextManager[Outcome]]
 class Workshop:
     def __init__(self, config: Config, registry: Registry, ledger: Ledger, blas: BlasThreads) -> None:
         self._registry, self._ledger, self._blas = registry, ledger, blas
-        self._data: DataRoot | None = DataFolder(config.data_root.resolve()) if config.data_root else None
-        self._output: OutputRoot | None = OutputFolder(config.output_root.resolve()) if config.output_root else None
+        self._data = _data_root(config.data_root) if config.data_root else None
+        self._output = _output_root(config.output_root) if config.output_root else None
         address, self._part_bytes = config.dask_scheduler, max(1, int(config.part_mb * MEGABYTE))
         self._executor: Executor = Cluster(address) if address else Here(config.limits.max_cells)
         # The operator put these files there, and they are read in pieces: their size needs no limit.
@@ -116,3 +117,19 @@ class Workshop:
             with contextlib.suppress(NotFound):
                 if (job := self._ledger.get(job_id)).state not in ("queued", "running"):
                     output.discard(job_id, job.destination)
+
+
+def _data_root(place: str) -> DataRoot:
+    if not is_bucket(place):
+        return DataFolder(Path(place).resolve())
+    from pca_service.jobs.data_bucket import DataBucket
+
+    return DataBucket(place.rstrip("/"))
+
+
+def _output_root(place: str) -> OutputRoot:
+    if not is_bucket(place):
+        return OutputFolder(Path(place).resolve())
+    from pca_service.jobs.output_bucket import OutputBucket
+
+    return OutputBucket(place.rstrip("/"))

@@ -20,6 +20,7 @@ _BATCH_BYTES = 1 << 29
 _FEWEST_BATCH_ROWS = 16
 _ROWS_WORTH_THREADS = 1000
 _BUFFER_BYTES = 1 << 16
+_UNCOUNTED_HEADER_BYTES = 100  # early parquet-mr left a page header out of a chunk's size, and pyarrow allows this much
 
 
 def read(body: Body, options: TableOptions, limits: Limits, groups: Sequence[int] | None = None) -> Table:
@@ -53,6 +54,18 @@ def row_groups(body: Body) -> list[tuple[int, int]]:
     with reading("Parquet"):
         metadata = _open(body).metadata
         return [(g.num_rows, g.total_byte_size) for g in map(metadata.row_group, range(metadata.num_row_groups))]
+
+
+def extent(body: Body, groups: Sequence[int]) -> tuple[int, int]:
+    """Where these row groups start and stop in the file. Only the footer need be there."""
+    with reading("Parquet"):
+        metadata = _open(body).metadata
+        _check_chunks(metadata, groups, body.size)
+        chunks = [group.column(j) for group in map(metadata.row_group, groups) for j in range(group.num_columns)]
+    # Some writers give 0 for a page that is not there.
+    starts = [min(filter(None, (c.dictionary_page_offset, c.data_page_offset)), default=0) for c in chunks]
+    stops = [start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True)]
+    return min(starts, default=0), max(stops, default=0) + _UNCOUNTED_HEADER_BYTES
 
 
 def write(frame: Frame, media_type: str) -> Chunks:
