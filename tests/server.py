@@ -98,6 +98,7 @@ class Server:
     port: int
     client: Client
     log_path: Path
+    registry: Path | str
 
     @property
     def url(self):
@@ -128,7 +129,7 @@ def serving(registry, *flags, preexec_fn=None, **variables):
 
         try:
             eventually(is_up)
-            yield Server(process, port, client, Path(log.name))
+            yield Server(process, port, client, Path(log.name), registry)
         finally:
             process.terminate()
             try:

@@ -41,6 +41,7 @@ TYPES: dict[type[BaseException], ProblemType] = {
     errors.AmbiguousFile: ProblemType(422, "ambiguous-file", "Ambiguous file"),
     errors.IncompatibleModels: ProblemType(422, "incompatible-models", "Incompatible models"),
     errors.InvalidModelFile: ProblemType(422, "invalid-model-file", "Invalid model file"),
+    errors.KeyReused: ProblemType(422, "key-reused", "Key reused"),
     errors.ClientGone: ProblemType(499, "client-gone", "Client gone"),  # seen only in the log and the metrics
     errors.DamagedModel: ProblemType(500, "damaged-model", "Damaged model"),
     errors.InternalError: ProblemType(500, "internal-error", "Internal error"),

@@ -15,6 +15,7 @@ from pca_service.jobs.ledger import JobEnded, Ledger, interrupted
 from pca_service.jobs.output_root import taken
 from pca_service.jobs.work import Work, Workshop
 from pca_service.registry.registry import Registry
+from pca_service.registry.store import conflict
 from pca_service.schemas.jobs import SubmitOptions
 from pca_service.schemas.replies import Job
 
@@ -36,11 +37,14 @@ class JobRunner:
         self._accepting = threading.Lock()
         self._stopping = False
 
-    def submit(self, options: SubmitOptions) -> Job:
-        job, work = self._workshop.plan(self.ledger.new_id(), options)
+    def submit(self, options: SubmitOptions, job_id: str) -> Job:
+        """Raises Conflict if there is a job with this id."""
+        job, work = self._workshop.plan(job_id, options)
         self.ledger.forget_old()
         with self._accepting, contextlib.ExitStack() as claim:
             self._release_ended()
+            if job_id in self._accepted:
+                raise conflict()
             if len(self._accepted) >= self._capacity:
                 raise Busy("Too many jobs are waiting (PCA_MAX_QUEUE). Try again when one has finished.")
             if job.destination and self._is_promised(job.destination):

@@ -25,6 +25,7 @@ from pca_service.registry import model_file
 from pca_service.registry.cache import Cache
 from pca_service.registry.catalog import MODEL, Alias, Aliases, Catalog, readable
 from pca_service.registry.model_file import Metadata
+from pca_service.registry.receipts import Receipts
 from pca_service.registry.store import Store, Version, read_each
 from pca_service.registry.stored import StoredModel
 
@@ -38,6 +39,7 @@ class Registry:
 
     def __init__(self, store: Store, catalog: Catalog, cache_bytes: float) -> None:
         self._store, self._catalog = store, catalog
+        self.receipts = Receipts(store)
         self._cache = Cache(cache_bytes, catalog.known_version)
         self._loading = [threading.Lock() for _ in range(64)]
         self._metadata: LRUCache[tuple[str, Version], Metadata] = LRUCache(_METADATA_BYTES, _metadata_size)

@@ -42,6 +42,8 @@ class History(BaseModel):
     warnings: Items[FitWarning] = []
     alignment: Items[float] | None = None
     tags: Tags = []
+    receipt: str | None = None
+    """The mark of the request that stored it here, if that had an idempotency key."""
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from pca_service.schemas.replies import Summary
 from pca_service.tables.body import Body
 from pca_service.tables.formats import JSON, NPZ
 from pca_service.tables.upload import Upload
-from pca_service.web.dependencies import ExchangeDep, RegistryDep
+from pca_service.web.dependencies import ExchangeDep
 from pca_service.web.exchange import Exchange
+from pca_service.web.idempotency import IdempotencyKey, create_model
 from pca_service.web.openapi import ANY_FILE, LOCATION, files
 from pca_service.web.route import TableRoute
-from pca_service.web.routers.fits import created
 
 
 class ArraysRoute(TableRoute):
@@ -74,12 +74,10 @@ _EXAMPLE = {
     responses={201: LOCATION},
     openapi_extra={"requestBody": {"content": {JSON: {"example": _EXAMPLE}} | files(ANY_FILE)["content"]}},
 )
-def import_arrays(exchange: ExchangeDep, registry: RegistryDep, options: ArrayOptions) -> Response:
+def import_arrays(exchange: ExchangeDep, options: ArrayOptions, key: IdempotencyKey = None) -> Response:
     """Make a model from the arrays of a PCA that was fitted elsewhere.
 
     Its scores are `(rows - mean) / scale @ components.T`. Send a JSON object, or a `numpy.savez` file with the same
     names.
     """
-    if options.model_id:
-        registry.require_free(options.model_id)
-    return created(exchange, importing.import_arrays(options, exchange.limits))
+    return create_model(exchange, key, options.model_id, lambda: importing.import_arrays(options, exchange.limits))

@@ -1,5 +1,6 @@
 """Fitting and scoring files that lie under the data root."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
@@ -8,6 +9,7 @@ from pca_service.schemas.jobs import SubmitOptions
 from pca_service.schemas.options import NAME_PATTERN
 from pca_service.schemas.replies import Job
 from pca_service.web.dependencies import ExchangeDep, JobsDep
+from pca_service.web.idempotency import IdempotencyKey, create_job
 from pca_service.web.openapi import LOCATION, json_body
 from pca_service.web.replies import as_response
 from pca_service.web.route import TableRoute
@@ -24,12 +26,12 @@ JobId = Annotated[str, Path(pattern=NAME_PATTERN)]
     responses={202: LOCATION},
     openapi_extra=json_body({"source": "readings/*.parquet", "model_id": "readings"}),
 )
-def submit_job(exchange: ExchangeDep, jobs: JobsDep, options: SubmitOptions) -> Response:
+def submit_job(exchange: ExchangeDep, jobs: JobsDep, options: SubmitOptions, key: IdempotencyKey = None) -> Response:
     """Fit or score Parquet, CSV and other files in the background.
 
     Jobs are off unless the service has a `--data-root`. Scoring also needs an `--output-root`, for its results.
     """
-    job = jobs.submit(options)
+    job = create_job(exchange, key, partial(jobs.submit, options))
     response = as_response(exchange, job)
     response.headers["location"] = exchange.url(f"/jobs/{job.job_id}")
     return response

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Path, Query, Response
 from pca_service.operations import views
 from pca_service.operations.summaries import summary
 from pca_service.registry import model_file
+from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import (
     CovarianceOptions,
     FileOptions,
@@ -22,11 +23,11 @@ from pca_service.schemas.replies import Coefficients, Components, Covariance, Lo
 from pca_service.tables.body import STEP_BYTES
 from pca_service.web.dependencies import ExchangeDep, LimitsDep, ModelDep, ModelId, RegistryDep
 from pca_service.web.exchange import Exchange
+from pca_service.web.idempotency import IdempotencyKey, create_model
 from pca_service.web.openapi import ANY_FILE, LOCATION, files
 from pca_service.web.receiving import decompressed
 from pca_service.web.replies import Reply
 from pca_service.web.route import TableRoute
-from pca_service.web.routers.fits import created
 
 router = APIRouter(tags=["models"], route_class=TableRoute)
 
@@ -98,15 +99,18 @@ def export_onnx(exchange: ExchangeDep, stored: ModelDep, options: Annotated[Onnx
 )
 def import_model(
     exchange: ExchangeDep,
-    registry: RegistryDep,
     model_id: Annotated[Name, Path(examples=["copy"])],
     options: Annotated[FileOptions, Query()],
+    key: IdempotencyKey = None,
 ) -> Response:
     """Import a downloaded model under this id."""
-    registry.require_free(model_id)
-    with decompressed(exchange).open() as file:
-        stored = model_file.read(file, exchange.limits, trusted=False)
-    return created(exchange, stored.with_history(model_id=model_id, tags=options.tags or stored.history.tags))
+
+    def read() -> StoredModel:
+        with decompressed(exchange).open() as file:
+            stored = model_file.read(file, exchange.limits, trusted=False)
+        return stored.with_history(tags=options.tags) if options.tags else stored
+
+    return create_model(exchange, key, model_id, read)
 
 
 def _download(exchange: Exchange, chunks: Iterable[bytes], name: str) -> Response:
