@@ -8,7 +8,7 @@ from pca_core.moments import Moments
 from pca_core.row_blocks import BlocksInMemory, threads
 from pca_core.scaling import Scaling, Settings
 from pca_core.sparse import Rows, SparseRows, as_dense, as_rows
-from pca_core.truncation import DENSE_BLOCK, SPARSE_BLOCK, fit_leading, truncate
+from pca_core.truncation import fit_leading, truncate
 from pca_core.vectors import Vectors
 
 # Finding every component of dense rows is as quick if there are this few, or this many for each one wanted.
@@ -47,5 +47,4 @@ def repays_iterating(rows: int, features: int, wanted: int) -> bool:
 def fit_leading_of(parts: list[Rows], settings: Settings, count: int, vectors: Vectors | None = None) -> Model:
     with threads() as pool:
         blocks = BlocksInMemory(parts, pool, bounds=settings.needs_bounds)
-        block = SPARSE_BLOCK if isinstance(parts[0], SparseRows) else DENSE_BLOCK
-        return fit_leading(blocks, pool, settings, count, block, vectors)
+        return fit_leading(blocks, pool, settings, count, vectors)

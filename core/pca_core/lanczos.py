@@ -6,6 +6,7 @@ A block of vectors gets through the data once for all of them, and finds as many
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from pca_core.arrays import Array
 from pca_core.errors import InvalidData
 from pca_core.interruption import checkpoint
 from pca_core.leave_one_out import Floats
+from pca_core.row_blocks import core_count, shared_product
 
 # A residual of this share of an eigenvalue leaves it an error of about the square.
 _CONVERGED = 5e-6
 BASIS_PER_VECTOR, _FEWEST_BLOCKS = 6, 40  # the basis holds so much before it is restarted
 _MOST_RESTARTS = 60
-_CHECK_GROWTH = 1.08  # each look at the eigenvalues costs a decomposition, so the basis grows this much in between
+# Each look at the eigenvalues costs a decomposition, so the basis grows this much in between, unless the end is near.
+_CHECK_GROWTH = 1.15
 _STEADY = 1e-2  # a block whose directions differ more in length than this is made orthogonal a second time
 _ROUNDING = 100  # epsilons of the matrix's size, below which a product is nothing
 
@@ -29,7 +32,6 @@ class Operator:
     times: Callable[[Floats], Floats]
     """(size, b) to (size, b), in the same type."""
     pool: Executor
-    threads: int
 
 
 def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]) -> tuple[Array, Floats]:
@@ -37,13 +39,14 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
     capacity = basis_size(count, block)
     basis = _Basis(operator, capacity + block, dtype)
     projected = np.zeros((capacity + block, capacity + block))
-    basis.extend(np.zeros((operator.size, block), dtype), 0)
+    basis.extend(np.zeros((block, operator.size), dtype), 0)
     coupled, next_check, restarts, size = 0, 2 * count, 0, 0.0
+    last_check = _Check(0, 0)
     while True:
         checkpoint()
         used = basis.used
         new = slice(used - block, used)
-        product = operator.times(np.ascontiguousarray(basis.rows[new].T))
+        product = np.ascontiguousarray(operator.times(basis.rows[new].T).T)
         # In theory only the last two blocks matter. The second pass takes off what rounding has brought back.
         projected[:used, new] = 0
         for start in (coupled, 0):
@@ -54,10 +57,13 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
         if used < next_check and not is_full:
             continue
         values, ritz = np.linalg.eigh(projected[:used, :used], "U")
-        values, ritz, next_check = values[::-1], ritz[:, ::-1], int(used * _CHECK_GROWTH)
+        values, ritz = values[::-1], ritz[:, ::-1]
         residuals = np.linalg.norm(coupling @ ritz[new, :count], axis=0)
-        if (residuals <= _CONVERGED * values[:count] + np.finfo(dtype).eps * values[0]).all():
-            return values[:count], basis.rows[:used].T @ ritz[:, :count].astype(dtype)
+        allowed = _CONVERGED * values[:count] + np.finfo(dtype).eps * values[0]
+        if (residuals <= allowed).all():
+            return values[:count], basis.combined(ritz[:, :count]).T
+        check = _Check(used, float(np.log(np.abs(residuals / allowed).max())))
+        next_check, last_check = check.next_after(last_check), check
         if is_full:
             if (restarts := restarts + 1) > _MOST_RESTARTS:
                 raise InvalidData(
@@ -73,6 +79,19 @@ def basis_size(count: int, block: int) -> int:
     return max(BASIS_PER_VECTOR * count, count + _FEWEST_BLOCKS * block)
 
 
+class _Check(NamedTuple):
+    used: int
+    to_go: float
+    """The logarithm of the factor by which the worst residual has yet to shrink."""
+
+    def next_after(self, last: "_Check") -> int:
+        """The size of basis at which to look again. Residuals fall ever faster, so their present rate is doubled."""
+        gain, growth = last.to_go - self.to_go, (_CHECK_GROWTH - 1) * self.used
+        if gain > 0:
+            growth = min(growth, (self.used - last.used) * self.to_go / (2 * gain))
+        return self.used + int(growth)
+
+
 class _Basis:
     """Orthonormal vectors, as rows."""
 
@@ -81,13 +100,13 @@ class _Basis:
         self._operator, self._random = operator, np.random.default_rng(0)
 
     def clear(self, vectors: Floats, start: int) -> Floats:
-        """Take from (size, b) vectors their parts along the rows from `start` on, and return those parts' sizes."""
+        """Take from (b, size) vectors their parts along the rows from `start` on, and return those parts' sizes."""
 
         def along(rows: Floats) -> tuple[Floats, Floats]:
-            sizes = rows @ vectors
-            return sizes, rows.T @ sizes
+            sizes = vectors @ rows.T
+            return sizes.T, sizes @ rows
 
-        shares = np.array_split(self.rows[start : self.used], self._operator.threads)
+        shares = np.array_split(self.rows[start : self.used], core_count())
         sizes, parts = zip(*self._operator.pool.map(along, shares), strict=True)
         for part in parts:
             vectors -= part
@@ -98,21 +117,25 @@ class _Basis:
         least = _ROUNDING * float(np.finfo(self.rows.dtype).eps) * size
         added = vectors
         while True:
-            squares, turn = np.linalg.eigh((added.T @ added).astype(np.float64))
+            squares, turn = np.linalg.eigh((added @ added.T).astype(np.float64))
             lengths = np.sqrt(np.abs(squares))
-            added = added @ (turn / np.where(lost := lengths <= least, np.inf, lengths)).astype(vectors.dtype)
+            added = (turn / np.where(lost := lengths <= least, np.inf, lengths)).T.astype(vectors.dtype) @ added
             if not lost.any() and lengths.min() > _STEADY * lengths.max():
                 break
-            added[:, lost] = self._random.standard_normal((len(added), lost.sum())) / np.sqrt(len(added))
+            added[lost] = self._random.standard_normal((lost.sum(), added.shape[1])) / np.sqrt(added.shape[1])
             self.clear(added, 0)
             least = _ROUNDING * float(np.finfo(self.rows.dtype).eps)
-        self.rows[self.used : self.used + added.shape[1]] = added.T
-        self.used += added.shape[1]
-        return np.asarray(added.T @ vectors, np.float64)
+        self.rows[self.used : self.used + len(added)] = added
+        self.used += len(added)
+        return np.asarray(added @ vectors.T, np.float64)
+
+    def combined(self, ritz: Array) -> Floats:
+        """(m, size): the first rows, in each of the m combinations that are the columns of `ritz`."""
+        return shared_product(ritz.T.astype(self.rows.dtype), self.rows[: len(ritz)], self._operator.pool)
 
     def restart(self, ritz: Array, block: int) -> None:
         """Keep these combinations of all but the last block, and then that block."""
         old, kept = ritz.shape
-        self.rows[:kept] = ritz.T.astype(self.rows.dtype) @ self.rows[:old]
+        self.rows[:kept] = self.combined(ritz)
         self.rows[kept : kept + block] = self.rows[old : old + block]
         self.used = kept + block

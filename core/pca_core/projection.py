@@ -52,6 +52,6 @@ class Projection:
     def _of_sparse(self, rows: SparseRows) -> Array:
         if len(rows) == 1 and len(rows.values) <= _FEW_ENTRIES:
             return np.asarray(rows.values @ self._weights.take(rows.columns, axis=0) - self._offset)[None]
-        scores: Array = rows.as_scipy() @ self._weights
+        scores: Array = rows.for_product(len(self._offset)) @ self._weights
         scores -= self._offset
         return scores

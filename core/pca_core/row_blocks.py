@@ -3,7 +3,9 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
@@ -13,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from pca_core.arrays import BLOCK_CELLS, Array, require_finite
 from pca_core.leave_one_out import Floats
 from pca_core.marginals import Marginals
-from pca_core.sparse import Rows, SparseRows, stored_cells
+from pca_core.sparse import Rows, SparseRows, stored_cells, transposed
 
 T = TypeVar("T")
 
@@ -21,7 +23,7 @@ T = TypeVar("T")
 _NEAR_ORIGIN = 3
 _DENSE_CELLS = 1 << 21  # in the cache for both products of a step
 # A sparse block's product has a row for each feature, so it needs many entries for each to repay that.
-_SPARSE_ENTRIES, _ENTRIES_PER_FEATURE = 1 << 20, 40
+_SPARSE_ENTRIES, _ENTRIES_PER_FEATURE = 1 << 20, 20
 
 
 class RowBlock:
@@ -33,48 +35,69 @@ class RowBlock:
     @np.errstate(all="ignore")
     def __init__(self, rows: Rows, *, bounds: bool = False) -> None:
         prepare = _prepare_sparse if isinstance(rows, SparseRows) else _prepare_dense
-        self._rows, self._quick, self.marginals = prepare(rows, _bounds(rows) if bounds else None)
+        self._rows, self.cells = rows, stored_cells(rows)
+        self._quick, self.marginals = prepare(rows, _bounds(rows) if bounds else None)
         require_finite(self.marginals.squares)
 
     def times(self, vectors: Floats, centre: Array) -> Floats:
         """(rows - centre) @ (p, b) vectors."""
-        return self._times(self._shifted(vectors.dtype), self._gap(centre, vectors.dtype), vectors)
+        return self._times(self._shifted(vectors), self._gap(centre, vectors.dtype), vectors)
 
     def transposed_times(self, scores: Floats, centre: Array) -> Floats:
         """(rows - centre).T @ (n, b) scores."""
-        return self._transposed_times(self._shifted(scores.dtype), self._gap(centre, scores.dtype), scores)
+        return self._transposed_times(self._shifted(scores), self._gap(centre, scores.dtype), scores)
 
     def there_and_back(self, vectors: Floats, centre: Array) -> Floats:
         """Both in turn, which is the product with the cross-products about `centre`."""
-        rows, gap = self._shifted(vectors.dtype), self._gap(centre, vectors.dtype)
+        rows, gap = self._shifted(vectors), self._gap(centre, vectors.dtype)
         return self._transposed_times(rows, gap, self._times(rows, gap, vectors))
 
     def score_products(self, vectors: Floats, centre: Array) -> Floats:
         scores = self.times(vectors, centre)
         return scores.T @ scores
 
-    def _shifted(self, dtype: np.dtype[Any]) -> Rows:
-        if dtype == np.float32:
-            return self._quick
-        if isinstance(self._rows, SparseRows):
-            return self._rows.with_values(self._rows.values.astype(np.float64, copy=False))
-        shift = self.marginals.shift
-        return self._rows - shift if shift.any() else self._rows.astype(np.float64, copy=False)
+    def _shifted(self, vectors: Floats) -> Any:
+        """An array or a SciPy matrix, to multiply by these."""
+        rows, shift = self._rows, self.marginals.shift
+        if vectors.dtype == np.float32:
+            return self._quick.as_scipy() if isinstance(self._quick, _Packed) else self._quick
+        if isinstance(rows, SparseRows):
+            rows = rows.less(shift) if shift.any() else rows.with_values(_as_float64(rows.values))
+            return rows.for_product(vectors.shape[1])
+        return rows - shift if shift.any() else _as_float64(rows)
 
     def _gap(self, centre: Array, dtype: np.dtype[Any]) -> Floats:
         return (self.marginals.shift - centre).astype(dtype)
 
     @staticmethod
-    def _times(rows: Rows, gap: Floats, vectors: Floats) -> Floats:
-        scores: Floats = (rows.as_scipy() if isinstance(rows, SparseRows) else rows) @ vectors
+    def _times(rows: Any, gap: Floats, vectors: Floats) -> Floats:
+        scores: Floats = rows @ vectors
         scores += gap @ vectors
         return scores
 
     @staticmethod
-    def _transposed_times(rows: Rows, gap: Floats, scores: Floats) -> Floats:
-        product: Floats = rows.as_scipy(transposed=True) @ scores if isinstance(rows, SparseRows) else rows.T @ scores
-        product += gap[:, None] @ (np.ones((1, len(scores)), scores.dtype) @ scores)
+    def _transposed_times(rows: Any, gap: Floats, scores: Floats) -> Floats:
+        product: Floats = transposed(rows) @ scores
+        product += np.dot(gap[:, None], np.ones((1, len(scores)), scores.dtype) @ scores)  # `@` would not use BLAS
         return product
+
+
+class _Packed:
+    """Sparse rows in float32, laid out for many products. They share what they can with the rows as given."""
+
+    def __init__(self, rows: SparseRows, *, is_copy: bool) -> None:
+        self._by_column = rows.is_quicker_by_column
+        rows = rows.with_values(rows.values.astype(np.float32, copy=False))
+        if self._by_column:
+            matrix = rows.as_scipy().tocsc()
+            rows = SparseRows(matrix.indptr, matrix.indices, matrix.data, len(rows))
+        if self._by_column or is_copy:  # widening the positions for each product costs little beside it
+            rows = replace(rows, columns=rows.columns.astype(np.min_scalar_type(rows.width - 1)))
+        self._lines = rows
+
+    def as_scipy(self) -> Any:
+        lines = replace(self._lines, columns=self._lines.columns.astype(self._lines.starts.dtype, copy=False))
+        return lines.as_scipy(transposed=self._by_column)
 
 
 class Blocks(Protocol):
@@ -116,7 +139,14 @@ def threads() -> Iterator[ThreadPoolExecutor]:
         yield pool
 
 
-def _prepare_dense(rows: Any, bounds: Array | None) -> tuple[Rows, Rows, Marginals]:
+def shared_product(small: Floats, wide: Floats, pool: Executor) -> Floats:
+    """`small @ wide`, with each of the pool's threads taking some of the columns."""
+    product = np.empty((len(small), wide.shape[1]), wide.dtype)
+    list(pool.map(partial(np.matmul, small), *(np.array_split(each, core_count(), 1) for each in (wide, product))))
+    return product
+
+
+def _prepare_dense(rows: Any, bounds: Array | None) -> tuple[Floats | _Packed, Marginals]:
     count, width = rows.shape
     # Measured from the first row, the shift of a constant column is exactly that constant.
     first = rows[0].astype(np.float64)
@@ -131,15 +161,15 @@ def _prepare_dense(rows: Any, bounds: Array | None) -> tuple[Rows, Rows, Margina
             quick[start : start + step] = centred
     offset, squares = sums / count, squares - sums**2 / count
     if rows.dtype == np.float32 and not _is_far(shift + offset, squares, count).any():
-        return rows, rows, Marginals(count, np.zeros(width), shift + offset, squares, bounds)
+        return rows, Marginals(count, np.zeros(width), shift + offset, squares, bounds)
     if rows.dtype == np.float32:
         np.subtract(rows, shift, out=quick)
-    return rows, quick, Marginals(count, shift, offset, squares, bounds)
+    return quick, Marginals(count, shift, offset, squares, bounds)
 
 
-def _prepare_sparse(rows: Any, bounds: Array | None) -> tuple[Rows, Rows, Marginals]:
+def _prepare_sparse(rows: Any, bounds: Array | None) -> tuple[Floats | _Packed, Marginals]:
     def mean_and_squares(entries: SparseRows) -> tuple[Array, Array]:
-        values, ones = entries.values.astype(np.float64, copy=False), np.ones(len(entries))
+        values, ones = _as_float64(entries.values), np.ones(len(entries))
         sums, squares = (entries.with_values(each).as_scipy(transposed=True) @ ones for each in (values, values**2))
         return sums / len(entries), squares - sums**2 / len(entries)
 
@@ -147,8 +177,11 @@ def _prepare_sparse(rows: Any, bounds: Array | None) -> tuple[Rows, Rows, Margin
     if (far := _is_far(offset, squares, len(rows))).any():  # such columns are nearly full already
         shift[far] = offset[far]
         offset, squares = mean_and_squares(rows := rows.less(shift))
-    quick = rows.with_values(rows.values.astype(np.float32, copy=False))
-    return rows, quick, Marginals(len(rows), shift, offset, squares, bounds)
+    return _Packed(rows, is_copy=bool(far.any())), Marginals(len(rows), shift, offset, squares, bounds)
+
+
+def _as_float64(values: Floats) -> Array:
+    return values.astype(np.float64, copy=False)
 
 
 def _is_far(mean: Array, squares: Array, count: int) -> np.ndarray:

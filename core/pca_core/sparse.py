@@ -11,6 +11,8 @@ from pca_core.arrays import Array, as_matrix
 from pca_core.errors import InvalidData
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+# Storing rows by column takes about as long as it then saves in a product with this many vectors.
+_REPAYS_CONVERTING = 48
 Positions: TypeAlias = NDArray[np.integer[Any]]
 
 
@@ -61,12 +63,18 @@ class SparseRows:
         return rows
 
     def as_scipy(self, *, transposed: bool = False) -> Any:
-        from scipy.sparse import csc_array, csr_array
+        layout, shape = ("csc", self.shape[::-1]) if transposed else ("csr", self.shape)
+        return _uncopied(layout, shape, self.starts, self.columns, self.values)
 
-        # Given to the constructor, a slice of a larger array would be copied.
-        matrix = csc_array(self.shape[::-1]) if transposed else csr_array(self.shape)
-        matrix.indptr, matrix.indices, matrix.data = self.starts, self.columns, self.values
-        return matrix
+    @property
+    def is_quicker_by_column(self) -> bool:
+        """A product runs along one side of a matrix and jumps about in the other, which should fit in the cache."""
+        return len(self) < self.width < len(self.values)
+
+    def for_product(self, n_vectors: int) -> Any:
+        """As a SciPy matrix, in the better layout for one product with so many vectors."""
+        matrix = self.as_scipy()
+        return matrix.tocsc() if n_vectors >= _REPAYS_CONVERTING and self.is_quicker_by_column else matrix
 
     def sum_rows(self, entries: NDArray[Any]) -> Array:
         """(n,) sums of something that has a value for each stored entry."""
@@ -106,6 +114,23 @@ def as_rows(rows: Any, width: int | None = None) -> Rows:
 
 def as_dense(rows: Rows) -> Array:
     return rows.dense() if isinstance(rows, SparseRows) else rows.astype(np.float64, copy=False)
+
+
+def transposed(matrix: Any) -> Any:
+    """Of an array, or of a SciPy matrix that is compressed by row or by column."""
+    if isinstance(matrix, np.ndarray):
+        return matrix.T
+    layout = "csc" if matrix.format == "csr" else "csr"
+    return _uncopied(layout, matrix.shape[::-1], matrix.indptr, matrix.indices, matrix.data)
+
+
+def _uncopied(layout: str, shape: tuple[int, int], *arrays: NDArray[Any]) -> Any:
+    """Given to SciPy's constructors, which `.T` calls too, a slice of a larger array would be copied."""
+    from scipy.sparse import csc_array, csr_array
+
+    matrix = csr_array(shape) if layout == "csr" else csc_array(shape)
+    matrix.indptr, matrix.indices, matrix.data = arrays
+    return matrix
 
 
 def stored_cells(rows: Rows) -> int:

@@ -14,11 +14,13 @@ from pca_core.interruption import checkpoint
 from pca_core.leave_one_out import Floats
 from pca_core.marginals import Marginals
 from pca_core.model import Model
-from pca_core.row_blocks import Blocks, RowBlock, core_count
+from pca_core.row_blocks import Blocks, RowBlock, shared_product
 from pca_core.scaling import Settings, scales_of
 from pca_core.vectors import Vectors
 
-SPARSE_BLOCK, DENSE_BLOCK = 8, 16  # vectors at a time: more make each cheaper, but converge in no fewer steps
+# Vectors at a time. Twice as many take a third fewer products, but make a larger basis to keep orthogonal, which pays
+# only where the table has this many cells for each dimension of the basis.
+_NARROW_BLOCK, _WIDE_BLOCK, _CELLS_FOR_WIDE_BLOCK = 8, 16, 500
 
 # float32 finds vectors well enough while the eigenvalues are within this ratio, and the data within this range.
 _FLOAT32_RATIO, _FLOAT32_RANGE = 1e-4, 1e9
@@ -29,10 +31,10 @@ _DIRECT_STEP = 64
 
 @np.errstate(all="ignore")
 def fit_leading(
-    blocks: Blocks, pool: Executor, settings: Settings, count: int, block: int, vectors: Vectors | None = None
+    blocks: Blocks, pool: Executor, settings: Settings, count: int, vectors: Vectors | None = None
 ) -> Model:
-    """The model of at most `count` components. `block` vectors are multiplied at a time."""
-    marginals, counts = _marginals(blocks)
+    """The model of at most `count` components."""
+    marginals, counts, cells = _marginals(blocks)
     deviations, scale, tolerance = scales_of(marginals, settings, marginals.width, vectors)
     spreads = deviations / scale
     unit = float(np.linalg.norm(spreads / spreads.max()) * spreads.max())
@@ -43,9 +45,10 @@ def fit_leading(
     sizes = np.append(deviations[deviations > 0], np.maximum(np.abs(marginals.mean).max(), 1))
     suits_float32 = sizes.min() > 1 / _FLOAT32_RANGE and sizes.max() < _FLOAT32_RANGE
 
-    product = lanczos.Operator(table.size, table.square_times, pool, core_count())
+    product = lanczos.Operator(table.size, table.square_times, pool)
+    block = _WIDE_BLOCK if cells >= _CELLS_FOR_WIDE_BLOCK * table.size else _NARROW_BLOCK
     found = _eigenvectors(product, min(count, table.size), block, np.float32 if suits_float32 else np.float64)
-    values, components = table.components(found.astype(np.float64))
+    values, components = table.components(found, pool)
     components[:, deviations == 0] = 0
     model = Model(settings, marginals, scale, values * unit**2, orient(components), tolerance=tolerance)
     model.resolve_k()
@@ -64,14 +67,15 @@ def truncate(model: Model, count: int) -> Model:
     return model
 
 
-def _marginals(blocks: Blocks) -> tuple[Marginals, list[int]]:
-    each = blocks.map(operator.attrgetter("marginals"))
-    whole = next(each)
+def _marginals(blocks: Blocks) -> tuple[Marginals, list[int], int]:
+    """Those of all the rows, the number of rows in each block, and the number of stored cells."""
+    each = blocks.map(operator.attrgetter("marginals", "cells"))
+    whole, cells = next(each)
     counts = [whole.count]
-    for more in each:
-        whole += more
+    for more, more_cells in each:
+        whole, cells = whole + more, cells + more_cells
         counts.append(more.count)
-    return whole, counts
+    return whole, counts, cells
 
 
 def _eigenvectors(product: lanczos.Operator, count: int, block: int, dtype: type[np.floating]) -> Floats:
@@ -108,19 +112,21 @@ class _Table:
         step = partial(RowBlock.times, vectors=self._weighted(self._transposed_times(vectors)), centre=self._centre)
         return np.concatenate(list(self._blocks.map(step)))
 
-    def components(self, found: Array) -> tuple[Array, Array]:
+    def components(self, found: Floats, pool: Executor) -> tuple[Array, Array]:
         """Rayleigh and Ritz's step in float64, which squares the error of the vectors that were found."""
-        found = found @ np.linalg.inv(np.linalg.cholesky(found.T @ found)).T
+        found = found.astype(np.float64)
+        upright = np.linalg.inv(np.linalg.cholesky(found.T @ found)).T  # found @ upright is orthonormal
         if self._is_wide:
-            found = np.asarray(self._transposed_times(found), np.float64)
+            found = self._transposed_times(found)
             products = found.T @ found
         else:
             step = partial(RowBlock.score_products, vectors=self._weighted(found), centre=self._centre)
             products = reduce(operator.iadd, self._blocks.map(step))
-        values, turn = np.linalg.eigh(products)
+            del step
+        values, turn = np.linalg.eigh(upright.T @ products @ upright)
         real = np.flatnonzero(values > _NO_VARIANCE * values[-1])[::-1]
         turn = turn[:, real] / np.sqrt(values[real]) if self._is_wide else turn[:, real]
-        return values[real], turn.T @ found.T
+        return values[real], shared_product((upright @ turn).T, found.T, pool)
 
     def _transposed_times(self, scores: Floats) -> Floats:
         step = partial(RowBlock.transposed_times, centre=self._centre)

@@ -7,7 +7,7 @@ from pca_core.calibrating import calibrate
 from pca_core.fitting import repays_iterating
 from pca_core.lanczos import BASIS_PER_VECTOR
 from pca_core.row_blocks import threads
-from pca_core.truncation import DENSE_BLOCK, SPARSE_BLOCK, fit_leading, truncate
+from pca_core.truncation import fit_leading, truncate
 from pca_service.errors import LimitExceeded
 from pca_service.limits import Limits
 from pca_service.operations.fitting import merge
@@ -55,13 +55,12 @@ def _fit(
             if not wanted or table.width <= limits.max_eigen_size:
                 raise
     rows, plan = read_rows(source, options, settings, sample=sample, leading=True)
-    block = SPARSE_BLOCK if table.is_sparse else DENSE_BLOCK
     side = min(rows.count, plan.n_features)
     searched = min(BASIS_PER_VECTOR * wanted, side)
     limits.check("max_cells", searched * side, "The number of cells in the vectors to be searched", "Ask for fewer.")
     limits.check_leading(wanted, rows.count, plan.n_features)
     with threads() as pool, source.blocks(plan, pool) as blocks:
-        model = fit_leading(blocks, pool, settings, wanted, block, vectors_among(rows.columns))
+        model = fit_leading(blocks, pool, settings, wanted, vectors_among(rows.columns))
     return calibrate(model, rows.sample), rows, plan
 
 
