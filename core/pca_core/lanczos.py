@@ -16,8 +16,10 @@ from pca_core.interruption import checkpoint
 from pca_core.leave_one_out import Floats
 from pca_core.row_blocks import core_count, shared_product
 
-# A residual of this share of an eigenvalue leaves it an error of about the square.
-_CONVERGED = 5e-6
+_CONVERGED = 5e-6  # each residual's share of its own eigenvalue, which bounds the error of the vectors
+# An eigenvalue's error is about its squared residual over the gap to the values not yet found. In a crowd of values
+# with no gap, it is some times the residual itself. Both bounds are shares of the largest value.
+_MOST_ERROR, _RESIDUAL_IN_CROWD = 5e-10, 5e-11
 BASIS_PER_VECTOR, _FEWEST_BLOCKS = 6, 40  # the basis holds so much before it is restarted
 _MOST_RESTARTS = 60
 # Each look at the eigenvalues costs a decomposition, so the basis grows this much in between, unless the end is near.
@@ -34,13 +36,21 @@ class Operator:
     pool: Executor
 
 
-def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]) -> tuple[Array, Floats]:
-    """The `count` largest eigenvalues, descending, and their (size, count) vectors."""
+class Eigenpairs(NamedTuple):
+    values: Array
+    """(count,), the largest, descending"""
+    vectors: Floats
+    """(size, count)"""
+    gaps: Array
+    """(count,), from each value down to those that were not sought. Ties may hide there, so this looks a block on."""
+
+
+def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]) -> Eigenpairs:
     capacity = basis_size(count, block)
     basis = _Basis(operator, capacity + block, dtype)
     projected = np.zeros((capacity + block, capacity + block))
     basis.extend(np.zeros((block, operator.size), dtype), 0)
-    coupled, next_check, restarts, size = 0, 2 * count, 0, 0.0
+    coupled, next_check, restarts, size = 0, count + max(count, block), 0, 0.0
     last_check = _Check(0, 0)
     while True:
         checkpoint()
@@ -59,9 +69,11 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
         values, ritz = np.linalg.eigh(projected[:used, :used], "U")
         values, ritz = values[::-1], ritz[:, ::-1]
         residuals = np.linalg.norm(coupling @ ritz[new, :count], axis=0)
-        allowed = _CONVERGED * values[:count] + np.finfo(dtype).eps * values[0]
+        gaps = values[:count] - values[np.maximum(np.arange(count) + block - 1, count - 1)]
+        for_values = np.sqrt(_MOST_ERROR * values[0] * gaps) + _RESIDUAL_IN_CROWD * values[0]
+        allowed = np.minimum(_CONVERGED * values[:count], for_values) + np.finfo(dtype).eps * values[0]
         if (residuals <= allowed).all():
-            return values[:count], basis.combined(ritz[:, :count]).T
+            return Eigenpairs(values[:count], basis.combined(ritz[:, :count]).T, gaps)
         check = _Check(used, float(np.log(np.abs(residuals / allowed).max())))
         next_check, last_check = check.next_after(last_check), check
         if is_full:

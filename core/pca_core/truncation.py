@@ -4,6 +4,7 @@ import operator
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _NARROW_BLOCK, _WIDE_BLOCK, _CELLS_FOR_WIDE_BLOCK = 8, 16, 500
 
 # float32 finds vectors well enough while the eigenvalues are within this ratio, and the data within this range.
 _FLOAT32_RATIO, _FLOAT32_RANGE = 1e-4, 1e9
+# It cannot part values that are closer than this share of their own size, plus this share of the largest.
+_FLOAT32_GAP, _FLOAT32_NOISE = 1e-4, 1e-6
 _TIED = 1e-5
 _NO_VARIANCE = 1e-11  # of the largest eigenvalue: the products' rounding would show in whitened scores
 _DIRECT_STEP = 64
@@ -82,14 +85,19 @@ def _eigenvectors(product: lanczos.Operator, count: int, block: int, dtype: type
     if product.size <= lanczos.basis_size(count, block) + 2 * block:  # the whole matrix costs no more
         steps = np.array_split(np.eye(product.size), -(-product.size // _DIRECT_STEP), axis=1)
         return np.linalg.eigh(np.hstack([product.times(step) for step in steps]))[1][:, ::-1][:, :count]
-    values, found = lanczos.leading(product, count, block, dtype)
-    if dtype == np.float32 and values[-1] < _FLOAT32_RATIO * values[0]:
+    values, found, gaps = lanczos.leading(product, count, block, dtype)
+    if dtype == np.float32 and not _float32_resolves(values, gaps):
         return _eigenvectors(product, count, block, np.float64)
     # A value found once for each vector of the block may have more copies, which belong above those after it.
     tied = values[block - 1 :] >= values[: max(count - block + 1, 0)] * (1 - _TIED)
     if (tied & (values[block - 1 :] * (1 - _TIED) > values[-1] + _NO_VARIANCE * values[0])).any():
         return _eigenvectors(product, count, 2 * block, dtype)
     return found
+
+
+def _float32_resolves(values: Array, gaps: Array) -> bool:
+    are_apart = gaps > _FLOAT32_GAP * values + _FLOAT32_NOISE * values[0]
+    return bool(values[-1] >= _FLOAT32_RATIO * values[0] and are_apart.all())
 
 
 class _Table:
@@ -112,7 +120,7 @@ class _Table:
         step = partial(RowBlock.times, vectors=self._weighted(self._transposed_times(vectors)), centre=self._centre)
         return np.concatenate(list(self._blocks.map(step)))
 
-    def components(self, found: Floats, pool: Executor) -> tuple[Array, Array]:
+    def components(self, found: Floats, pool: Executor) -> tuple[Array, Any]:
         """Rayleigh and Ritz's step in float64, which squares the error of the vectors that were found."""
         found = found.astype(np.float64)
         upright = np.linalg.inv(np.linalg.cholesky(found.T @ found)).T  # found @ upright is orthonormal
