@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from pca_service.blas import BlasThreads
+from pca_service.blas import blas_threads
 from pca_service.config import Config
 from pca_service.jobs.ledger import Ledger
 from pca_service.jobs.runner import JobRunner
@@ -36,7 +36,7 @@ def open_store(config: Config) -> LocalStore:
 
 
 def create_app(config: Config, counters: SharedFile) -> ASGIApp:
-    store, blas = open_store(config), BlasThreads()
+    store, blas = open_store(config), blas_threads()
     registry = Registry(store, LocalCatalog(store), config.cache_mb * MEGABYTE)
     jobs = JobRunner(config, registry, Ledger(store), blas)
     metrics = Metrics((route.path for route in ROUTES), counters)

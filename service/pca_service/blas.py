@@ -1,9 +1,14 @@
 """BLAS threads, lent only while heavy work runs. On small products they cost more to wake than they save."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
-import numpy  # noqa: F401  (loads the BLAS that is to be controlled)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
+
+from pca_core.row_blocks import core_count  # which also loads the BLAS that is to be controlled
 
 
 class BlasThreads:
@@ -11,18 +16,37 @@ class BlasThreads:
 
     def __init__(self) -> None:
         self._libraries = [(library, library.num_threads) for library in ThreadpoolController().lib_controllers]
-        self._borrowers = 0
+        self._borrowers = self._pools = 0
         self._lock = threading.Lock()
-        self._count(0)
+        self._count()
 
     def lend(self) -> None:
-        self._count(1)
+        self._count(borrowers=1)
 
     def take_back(self) -> None:
-        self._count(-1)
+        self._count(borrowers=-1)
 
-    def _count(self, change: int) -> None:
+    @contextlib.contextmanager
+    def replaced_by_pool(self) -> Iterator[ThreadPoolExecutor]:
+        """For work that shares itself among the cores. Its threads would queue for BLAS's, so none is lent."""
+        self._count(pools=1)
+        try:
+            with ThreadPoolExecutor(core_count()) as pool:
+                yield pool
+        finally:
+            self._count(pools=-1)
+
+    def _count(self, borrowers: int = 0, pools: int = 0) -> None:
         with self._lock:
-            self._borrowers += change
+            self._borrowers += borrowers
+            self._pools += pools
             for library, threads in self._libraries:
-                library.set_num_threads(max(1, threads // self._borrowers) if self._borrowers else 1)
+                is_lent = self._borrowers and not self._pools
+                library.set_num_threads(max(1, threads // self._borrowers) if is_lent else 1)
+            OpenBLASController.clear_controlling_thread()  # or threadpoolctl would ignore every other thread
+
+
+@cache
+def blas_threads() -> BlasThreads:
+    """The one for this process."""
+    return BlasThreads()

@@ -172,7 +172,7 @@ def test_the_backlog_is_bounded_in_bytes_and_in_memory():
 
 @contextlib.asynccontextmanager
 async def in_process(monkeypatch, **settings):
-    monkeypatch.setattr("pca_service.app.BlasThreads", mock.Mock())
+    monkeypatch.setattr("pca_service.app.blas_threads", mock.Mock())
     app = create_app(configured(**settings), SharedFile())
 
     async def with_state(scope, receive, send):

@@ -6,8 +6,8 @@ from pca_core import InvalidOption, Model, Settings
 from pca_core.calibrating import calibrate
 from pca_core.fitting import repays_iterating
 from pca_core.lanczos import BASIS_PER_VECTOR
-from pca_core.row_blocks import threads
 from pca_core.truncation import fit_leading, truncate
+from pca_service.blas import blas_threads
 from pca_service.errors import LimitExceeded
 from pca_service.limits import Limits
 from pca_service.operations.fitting import merge
@@ -59,7 +59,7 @@ def _fit(
     searched = min(BASIS_PER_VECTOR * wanted, side)
     limits.check("max_cells", searched * side, "The number of cells in the vectors to be searched", "Ask for fewer.")
     limits.check_leading(wanted, rows.count, plan.n_features)
-    with threads() as pool, source.blocks(plan, pool) as blocks:
+    with blas_threads().replaced_by_pool() as pool, source.blocks(plan, pool) as blocks:
         model = fit_leading(blocks, pool, settings, wanted, vectors_among(rows.columns))
     return calibrate(model, rows.sample), rows, plan
 
