@@ -3,6 +3,7 @@ nearly every case would be refused before any mathematics had run."""
 
 import io
 import random
+import secrets
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,8 @@ def map_case(context, case):
     """Point most valid cases at a real model, with rows of its own table. Their other options stay as generated."""
     dice = random.Random(repr((case.path_parameters, case.query, case.body)))
     share = _REAL_REPORT_SHARE if case.path in ("/report", "/preview") else _REAL_SHARE
+    if case.meta.generation.mode.is_positive and "Idempotency-Key" in (case.headers or {}):
+        case.headers["Idempotency-Key"] = secrets.token_hex(8)  # a key that comes again with another case is refused
     if not case.meta.generation.mode.is_positive or dice.random() > share:
         return case
     name, operation = dice.choice(list(MODELS)), case.operation.definition.raw
