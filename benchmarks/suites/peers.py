@@ -2,6 +2,8 @@
 are against the fastest ready-made peer, and then against the hand-written NumPy one. The floor is the bare parse,
 product and write, in process on one core. Each fit has fresh servers, and MLServer cannot fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from benchmarks import floors
@@ -25,6 +27,8 @@ def run(report: Report) -> None:
         reference = Reference.of(sample_rows(training, width).round(decimals))
         with Fleet(reference) as fleet:
             report.add(f"Transform 1 x {width}", _under_load, report, fleet, rows[:1], 16, 5)
+            if width == 100:
+                report.add("Transform 1 x 100, with a label", _under_load, report, fleet, rows[:1], 16, 5, True)
             # wrk does not count requests still in flight at the end, so many connections would wrong a slow server.
             target = 4 if width <= 100 else 3
             report.add(f"Transform {batch} x {width}", _under_load, report, fleet, rows[:batch], 4, target)
@@ -34,9 +38,14 @@ def run(report: Report) -> None:
         draw_speedups(report, ROOT / "docs/benchmarks.png")
 
 
-def _under_load(report: Report, fleet: Fleet, rows: np.ndarray, connections: int, target: float) -> Row:
+def _under_load(
+    report: Report, fleet: Fleet, rows: np.ndarray, connections: int, target: float, labelled: bool = False
+) -> Row:
     servers = fleet.installed(Ours, *READY_MADE, Lean)
     requests = {server.name: server.checked_transform(fleet.reference, rows) for server in servers}
+    if labelled:  # which keeps the service from treating it as a repeat. The peers get no label.
+        ours = requests[Ours.name]
+        requests[Ours.name] = replace(ours, body=b'{"index":["a"],' + ours.body[1:])
     timings = throughputs(requests, report.rounds, connections)
     p99 = {"Our p99": duration(timings[Ours.name].p99)}
     p99["Best peer's p99"] = duration(min(timing.p99 for name, timing in timings.items() if name != Ours.name))

@@ -205,6 +205,7 @@ async def test_probes_answer_while_every_place_is_taken(monkeypatch):
 async def test_rows_run_on_the_loop_only_once_their_like_has_been_quick(monkeypatch):
     threads, as_response = [], shortcut.as_response
     monkeypatch.setattr(shortcut, "INLINE_SECONDS", 600)
+    monkeypatch.setattr(shortcut.Repeats, "answer", lambda *_: None)  # those are timed only once they are forgotten
     monkeypatch.setattr(shortcut, "as_response", lambda *a: threads.append(threading.get_ident()) or as_response(*a))
 
     async def on_loop(rows=1, **options):

@@ -71,6 +71,15 @@ class FeatureRows:
         """How many rows there will be, as far as is known yet."""
         return self._table.n_rows or self.count
 
+    @property
+    def width(self) -> int:
+        return self._table.width
+
+    def were_verbatim(self, sent: object) -> bool:
+        """Whether the rows that went by were those of the table `sent`, whole, unchanged and unlabelled."""
+        is_whole = self._table is sent and list(self._selection.positions) == list(range(self.width))
+        return is_whole and self._selection.changes_nothing and not self.incomplete and self.labels.all() is None
+
     def _needs_pieces(self) -> bool:
         """For the cells of a column of the matrix itself, or for a step that makes sparse rows dense."""
         table, steps = self._table, self._selection.preprocessing

@@ -53,6 +53,10 @@ class Selection:
         except RefusedRow as refusal:
             raise as_invalid_cell(refusal, first_row, self.name, piece.line) from None
 
+    @property
+    def changes_nothing(self) -> bool:
+        return not (self._na_values or self.preprocessing)
+
     def name(self, column: int) -> str:
         return self._table.name(self.positions[column])
 

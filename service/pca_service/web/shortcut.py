@@ -18,6 +18,7 @@ from pca_service.schemas.options import OfModel
 from pca_service.web.exchange import Exchange, current_exchange
 from pca_service.web.options import explain, gather_options
 from pca_service.web.receiving import is_small_and_plain, read_upload
+from pca_service.web.repeats import Repeats
 from pca_service.web.replies import as_response
 from pca_service.web.route import TableRoute
 
@@ -38,6 +39,7 @@ class Shortcut:
         routes = (route for route in router.routes if isinstance(route, TableRoute))
         self._routes = {route.path: (route, inspect.unwrap(route.endpoint)) for route in routes}
         self._quick: WeakKeyDictionary[Model, set[Hashable]] = WeakKeyDictionary()
+        self._repeats = Repeats()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or (exchange := current_exchange.get()).path not in self._routes:
@@ -55,6 +57,9 @@ class Shortcut:
     async def _answer(self, route: TableRoute, operation: Callable[..., Any], exchange: Exchange) -> Response:
         options = kind = None
         if is_small_and_plain(exchange):
+            if response := self._repeats.answer(exchange):
+                await asyncio.sleep(0)
+                return response
             exchange.upload = read_upload(exchange)
             options = _read_options(route, exchange)
             exchange.stored = exchange.services.registry.loaded(options.model_id)
@@ -65,9 +70,12 @@ class Shortcut:
             started = time.perf_counter()
             if options is None:
                 exchange.upload = read_upload(exchange)
-            response = as_response(exchange, operation(exchange, options or _read_options(route, exchange)))
+            results = operation(exchange, options or _read_options(route, exchange))
+            response = as_response(exchange, results)
             if (time.perf_counter() - started < INLINE_SECONDS) != was_quick and kind and exchange.stored:
                 self._record(exchange.stored.model, kind, is_quick=not was_quick)
+            elif was_quick and options:
+                self._repeats.remember(exchange, options.model_id, results)
             return response
 
         if not was_quick:

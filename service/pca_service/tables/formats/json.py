@@ -7,7 +7,7 @@ confines the cost of a null or a string to the run that holds it.
 import mmap
 import re
 from codecs import BOM_UTF8
-from typing import Any
+from typing import Any, NamedTuple
 
 import jiter
 
@@ -16,7 +16,7 @@ from pca_service.limits import Limits
 from pca_service.suggestions import suggest
 from pca_service.tables.body import Body, count_byte
 from pca_service.tables.formats.json_rows import JsonRows, parse_run
-from pca_service.tables.formats.plain_matrix import RUN_BYTES
+from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
 from pca_service.tables.table import Table
 
 _LONGEST_RUN = 1 << 24
@@ -58,6 +58,25 @@ def parse(body: Body, limits: Limits) -> tuple[dict[str, Any], Table | None]:
     return fields, rows.table(columns, index)
 
 
+class AroundData(NamedTuple):
+    before: bytes
+    data: bytes
+    after: bytes
+
+    def is_sure(self) -> bool:
+        return _opens_data(self.before + b"[") and plain_matrix(self.data) is not None
+
+
+def around_data(body: Body) -> AroundData | None:
+    """A small document, cut where `data` seems to start and end if it is all numbers."""
+    text = body.read(0, body.size)
+    if not (opening := _DATA_OPENS.search(text)):
+        return None
+    start = text.rindex(b"[", 0, opening.end())
+    end = _end_of_numbers(text, start) + 1
+    return AroundData(text[:start], text[start:end], text[end:])
+
+
 def check_size(size: int, limits: Limits) -> None:
     limits.check("max_json_mb", size, "A JSON body is read into memory, and this one", "Send CSV, npy or Parquet.")
 
@@ -89,12 +108,16 @@ def _take_runs(body: Body, rows: JsonRows) -> bytes:
         else:
             start, reach = cut.end(), max(RUN_BYTES, rows.bytes_worth_a_run())
             body.release()
-    # If the remaining rows are all numbers, `data` ends at the last bracket before the next key.
-    next_key = text.find(b'"', start)
-    end = text.rfind(b"]", start, next_key if next_key > 0 else len(text))
+    end = _end_of_numbers(text, start)
     if 0 < end - start < _LONGEST_RUN and rows.add_numeric(_bracketed(text, start, end)):
         start = end
     return head + text[start:]
+
+
+def _end_of_numbers(text: bytes | mmap.mmap, start: int) -> int:
+    """If the rows from `start` on are all numbers, `data` ends at the last bracket before the next key."""
+    next_key = text.find(b'"', start)
+    return text.rfind(b"]", start, next_key if next_key > 0 else len(text))
 
 
 def _bracketed(text: bytes | mmap.mmap, start: int, end: int) -> bytes:
