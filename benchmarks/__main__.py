@@ -17,6 +17,7 @@ SUITES = [
     "shapes",
     "workers",
     "jobs",
+    "replicas",
     "load",
     "memory",
     *RELIABILITY,

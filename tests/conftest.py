@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from tests.faulty_network import FaultyNetwork
 from tests.object_store import WEED, SeaweedFS
 from tests.server import serving
 
@@ -56,12 +57,26 @@ def s3(_seaweed):
         yield _seaweed
 
 
+@pytest.fixture(scope="session")
+def s3_server(s3):
+    with serving(s3.new_url(), **s3.variables) as running:
+        yield running
+
+
+@pytest.fixture
+def network(s3, monkeypatch):
+    """The environment leads to S3 through this, for the length of a test."""
+    with FaultyNetwork(s3.port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.variables["AWS_ENDPOINT_URL"])
+        yield proxy
+
+
 @pytest.fixture
 def client(server):
     return server.client
 
 
-@pytest.fixture(params=["server", "memory_server"])
+@pytest.fixture(params=["server", "memory_server", "s3_server"])
 def api(request):
     """A client of each registry in turn."""
     return request.getfixturevalue(request.param).client

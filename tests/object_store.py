@@ -25,6 +25,11 @@ def variables_for(port):
     return _KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_REGION": "us-east-1"}
 
 
+def open_store(port, url):
+    settings = {name.lower(): value for name, value in variables_for(port).items()}
+    return S3Store.from_url(url, config=settings, client_options={"allow_http": True}, retry_config={"max_retries": 0})
+
+
 class SeaweedFS:
     def __init__(self, folder):
         self._folder = folder
@@ -87,10 +92,7 @@ class SeaweedFS:
 
     def open(self, url):
         """For a test's own reading and writing."""
-        settings = {name.lower(): value for name, value in self.variables.items()}
-        return S3Store.from_url(
-            url, config=settings, client_options={"allow_http": True}, retry_config={"max_retries": 0}
-        )
+        return open_store(self.port, url)
 
     def _takes_writes(self):
         with contextlib.suppress(GenericError, PermissionDeniedError, FileNotFoundError):

@@ -17,7 +17,8 @@ from pydantic import ValidationError
 from uvicorn.supervisors import Multiprocess
 
 from pca_service import machine, workers
-from pca_service.config import Config
+from pca_service.config import Config, is_bucket
+from pca_service.errors import StoreRefused
 from pca_service.limits import variable_name
 from pca_service.registry.files import FileStore
 
@@ -59,19 +60,29 @@ def _start_worker(config: Config, counters: workers.SharedFile) -> "ASGIApp":
     return app
 
 
-def _serve(config: Config) -> None:
-    if folder := config.registry_folder:
-        try:
+def _check_registry(config: Config) -> None:
+    """A bucket that is only down does not stop the start: the service waits for it, and is not ready meanwhile."""
+    try:
+        if folder := config.registry_folder:
             FileStore(folder)
-        except OSError as error:
-            sys.exit(f"pca-service: cannot use {folder} as the registry: {error.strerror}")
+        elif is_bucket(config.registry):
+            from pca_service.registry.s3 import check_bucket
+
+            check_bucket(config.registry)
+    except (OSError, StoreRefused) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        sys.exit(f"pca-service: cannot use {config.registry_folder or config.registry} as the registry: {reason}")
+
+
+def _serve(config: Config) -> None:
+    _check_registry(config)
     workers.share_machine(config.workers)
     if machine.is_tmp_in_memory():  # uploads wait there so as to stay out of memory
         os.environ.setdefault("TMPDIR", "/var/tmp")
     host = f"[{config.host}]" if ":" in config.host else config.host
     print(
         f"pca-service {version('pca-service')}: http://{host}:{config.port}{config.root_path}/docs, "
-        f"with models in {config.registry_folder or 'memory'}",
+        f"with models in {config.registry_folder or config.registry}",
         file=sys.stderr,
     )
     if lowered := config.lowered_defaults:

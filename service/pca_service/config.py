@@ -20,26 +20,23 @@ _CACHE_SHARE = 1 / 4  # room for the largest model that the limits then admit
 _MB_FOR_TWO_HEAVY = 2048
 
 
-def _refuse_url(place: object) -> object:
-    """As a path, s3://bucket would be a local folder named `s3:`."""
-    if re.match(r"[A-Za-z][\w+.-]*:/", str(place)):
-        raise ValueError("this is a URL, and the service can use only a local or mounted folder.")
-    return place
-
-
 def is_bucket(place: str) -> bool:
     return place.startswith("s3://")
 
 
-def _check_root(place: str) -> str:
+def _check_place(place: str) -> str:
     if is_bucket(place):
         if not re.fullmatch(r"s3://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*/?", place):
             raise ValueError("give a bucket and any prefix, as in s3://bucket/prefix.")
         if not find_spec("obstore"):
             raise ValueError('S3 needs the extra "s3". In the checkout: pip install ".[s3]"')
-    elif re.match(r"[A-Za-z][\w+.-]*:/", place):
+    elif re.match(r"[A-Za-z][\w+.-]*:/", place):  # as a path, gs://bucket would be a local folder named `gs:`
         raise ValueError("this is a URL, but only s3:// ones and folders can be used.")
-    elif not Path(place).is_dir():
+    return place
+
+
+def _check_root(place: str) -> str:
+    if not (is_bucket(_check_place(place)) or Path(place).is_dir()):
         raise ValueError("there is no such folder.")
     return place
 
@@ -69,9 +66,9 @@ class Config(Limits, BaseSettings):
 
     host: str = Field(default="127.0.0.1", description="Address to listen on.")
     port: int = Field(default=8000, ge=0, le=65535, description="Port to listen on.")
-    registry: Annotated[str, BeforeValidator(_refuse_url)] = Field(
+    registry: Annotated[str, AfterValidator(_check_place)] = Field(
         default_factory=lambda: str(user_data_path("pca-service") / "models"),
-        description="Folder for models, or 'memory'. The default is in your user data folder.",
+        description="Folder or s3:// prefix for models, or 'memory'. The default is in your user data folder.",
     )
     workers: PositiveInt = Field(default=1, description="Worker processes.")
     memory_mb: PositiveFloat = Field(
@@ -154,7 +151,8 @@ class Config(Limits, BaseSettings):
 
     @property
     def registry_folder(self) -> Path | None:
-        return None if self.registry == "memory" else Path(self.registry).expanduser().absolute()
+        is_folder = self.registry != "memory" and not is_bucket(self.registry)
+        return Path(self.registry).expanduser().absolute() if is_folder else None
 
 
 def is_loopback(host: str) -> bool:

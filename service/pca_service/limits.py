@@ -30,6 +30,8 @@ _BYTES_PER_COVARIANCE = 200  # a fit with a target holds a covariance matrix for
 
 on_large_work: ContextVar[Callable[[], None]] = ContextVar("on_large_work", default=lambda: None)
 """Called before much memory is taken. It may block until there is room."""
+on_remote_work: ContextVar[Callable[[], None]] = ContextVar("on_remote_work", default=lambda: None)
+"""Called before each request to a remote registry. The first call may block until there is room."""
 
 
 class Limits(BaseModel):

@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from pca_service.errors import Busy, Conflict, JobInterrupted, NotFound, StorageFull, Unavailable
 from pca_service.problems import NO_ROOM, describe
 from pca_service.registry.store import Publish, Store, Version, get, put, read_each
-from pca_service.schemas.replies import Job
+from pca_service.schemas.options import Paging
+from pca_service.schemas.replies import Job, JobPage
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ _OUTAGE_SECONDS = 600  # how long a job that has done its work waits for the sto
 _ENDING_SECONDS = 10  # how long a cancellation waits for a job that is storing its result
 _RETRY_SECONDS = 0.1
 _WORK_PER_REPORT = 20  # times as long as the report took, so that a slow store does not slow the job
+_LONGEST_PAUSE_SECONDS = 5  # between reports, which are also how a job learns that it is cancelled
 
 
 class JobEnded(Exception):
@@ -51,7 +53,8 @@ class Ledger:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._no_room: dict[str, Publish] = {}
-        self._next_forgetting = self._next_report = 0.0
+        self._next_report: dict[str, float] = {}
+        self._next_forgetting = 0.0
         self._stopping = threading.Event()
 
     @contextlib.contextmanager
@@ -69,24 +72,26 @@ class Ledger:
     def get(self, job_id: str) -> Job:
         return self._current(job_id)[0].job()
 
-    def page(self, cursor: str | None, limit: int) -> tuple[list[Job], str | None]:
-        """The newest jobs before the cursor, and the cursor of the next page."""
+    def page(self, paging: Paging) -> JobPage:
+        """Newest first."""
 
         def read(job_id: str) -> Job | None:
             with contextlib.suppress(NotFound):
                 return self.get(job_id)
             return None
 
-        ids = [job_id for job_id in reversed(self._store.names(_RECORD)) if not cursor or job_id < cursor]
-        return list(filter(None, read_each(self._store, read, ids[:limit]))), ids[limit - 1] if ids[limit:] else None
+        ids = [job_id for job_id in reversed(self._store.names(_RECORD)) if not paging.cursor or job_id < paging.cursor]
+        jobs = list(filter(None, read_each(self._store, read, ids[: paging.limit])))
+        return JobPage(jobs=jobs, next_cursor=ids[paging.limit - 1] if ids[paging.limit :] else None)
 
     def report(self, job_id: str, progress: float) -> None:
         """Record progress if the store can take it now. Raises JobEnded."""
-        if (started := time.monotonic()) >= self._next_report or not progress:
+        if (started := time.monotonic()) >= self._next_report.get(job_id, 0):
             with contextlib.suppress(OSError, Unavailable):  # it may be well again by the end
                 self.change(job_id, state="running", progress=progress)
             if self._store.is_remote:
-                self._next_report = started + min(_WORK_PER_REPORT * (time.monotonic() - started), _ENDING_SECONDS)
+                pause = min(_WORK_PER_REPORT * (time.monotonic() - started), _LONGEST_PAUSE_SECONDS)
+                self._next_report = {job_id: started + pause}
 
     def change(self, job_id: str, **changes: object) -> None:
         """Raises JobEnded. A job that is storing its result is waited for, and so has ended."""

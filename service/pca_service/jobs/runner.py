@@ -61,14 +61,16 @@ class JobRunner:
 
     def stop(self) -> None:
         self._stopping = True
+        self.ledger.stop()
         self._thread.shutdown()
 
     def _release_ended(self) -> None:
-        """Any worker may have cancelled a job that waits here."""
+        """Any worker may have cancelled a job that waits here. Asking takes time, so only a full queue does."""
+        is_full = len(self._accepted) >= self._capacity
         for job_id, (_, future, held) in list(self._accepted.items()):
             if future.done():
                 del self._accepted[job_id]
-            elif self.ledger.get(job_id).state == "cancelled" and future.cancel():
+            elif is_full and self.ledger.get(job_id).state == "cancelled" and future.cancel():
                 del self._accepted[job_id]
                 held.close()
 
@@ -86,8 +88,7 @@ class JobRunner:
                 raise interrupted()
             if time.monotonic() >= next_report:
                 furthest = min(max(furthest, share), 0.99)  # a second pass over the files does not set it back
-                with contextlib.suppress(OSError):  # a full disk may have room again by the end
-                    self.ledger.change(job_id, state="running", progress=furthest)
+                self.ledger.report(job_id, furthest)
                 next_report = time.monotonic() + _REPORT_SECONDS
 
         with held, contextlib.suppress(JobEnded):
@@ -95,7 +96,7 @@ class JobRunner:
                 report(0)
                 reporting = on_checkpoint.set(partial(report, 0))
                 with work(report) as outcome:
-                    on_checkpoint.reset(reporting)  # a report needs the lock that is about to be taken
+                    on_checkpoint.reset(reporting)  # a report would wait for the end that is about to begin
                     with self.ledger.changing(job_id, state="succeeded", progress=1.0, **outcome.facts):
                         outcome.publish()
             except JobEnded:

@@ -38,7 +38,7 @@ class Registry:
     """Names are stored in lower case, so those that differ only in case are one name on any file system."""
 
     def __init__(self, store: Store, catalog: Catalog, cache_bytes: float) -> None:
-        self._store, self._catalog = store, catalog
+        self._store, self._catalog, self.is_remote = store, catalog, store.is_remote
         self.receipts = Receipts(store)
         self._cache = Cache(cache_bytes, catalog.known_version)
         self._loading = [threading.Lock() for _ in range(64)]
@@ -96,7 +96,7 @@ class Registry:
                 return metadata
         with self._reading(model_id) as (file, version):
             metadata = model_file.read_metadata(file)
-        if self._store.is_remote:
+        if self.is_remote:
             with self._metadata_lock:
                 self._metadata[model_id.lower(), version] = metadata
         return metadata

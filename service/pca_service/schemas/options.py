@@ -233,10 +233,13 @@ class CovarianceOptions(InQuery):
     kind: Literal["covariance", "correlation"] = "covariance"
 
 
-class PageOptions(InQuery):
+class Paging(InQuery):
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
     cursor: Name | None = None
     """The `next_cursor` of the page before."""
+
+
+class PageOptions(Paging):
     tags: Tags = Field(default=[])
     """Only the models that have all of these."""
 

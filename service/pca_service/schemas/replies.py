@@ -271,5 +271,10 @@ class Job(Schema):
     error: Problem | None
 
 
+class JobPage(Schema):
+    jobs: list[Job]
+    next_cursor: str | None
+
+
 class Status(Schema):
     status: str

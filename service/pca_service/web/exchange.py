@@ -74,16 +74,18 @@ class Exchange:
 
     def model(self, name: str) -> StoredModel:
         """The one model that the reply is about."""
-        self.stored = self.stored or self.services.registry.get(name, self.limits)
+        registry = self.services.registry
+        self.stored = self.stored or registry.loaded(name) or registry.get(name, self.limits)
         self.model_id = self.stored.id
         return self.stored
 
     def table(self, options: TableOptions) -> Table:
         return self.upload.table(options, self.limits)
 
-    def take_turn(self) -> Turn:
+    def take_turn(self, *, needs_store: bool) -> Turn:
         """Enter this to wait for a place, and to hold it."""
-        self.turn = Turn(self.services.scheduler, self.receive, self.body.size)
+        is_remote = needs_store and self.services.registry.is_remote
+        self.turn = Turn(self.services.scheduler, self.receive, self.body.size, is_remote=is_remote)
         return self.turn
 
     def release(self) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from pca_service import problems
 from pca_service.workers import SharedFile
@@ -29,6 +29,8 @@ _STATUSES = {200, 201, 202, 204, 300, 304, 307, *(kind.status for kind in proble
 _TOTAL_SECONDS, _TOTAL_ROWS = len(_SECONDS) + 1, len(_SECONDS) + 2
 _BY_STATUS = {status: place for place, status in enumerate(sorted(_STATUSES), _TOTAL_ROWS + 1)}
 _LINE = 1 + max(_BY_STATUS.values())
+# These end a worker's part. It sets one of the first two, if its store is remote.
+_STORE_UP, _STORE_DOWN, _STORE_FAILURES = _STORE_PLACES = range(-3, 0)
 
 
 class Metrics:
@@ -36,7 +38,7 @@ class Metrics:
         series = itertools.product(_METHODS, sorted({*routes, OTHER}))
         self._starts = {labels: line * _LINE for line, labels in enumerate(series)}
         self._file = file.descriptor
-        self._part_bytes = -(-8 * _LINE * len(self._starts) // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._part_bytes = -(-8 * (_LINE * len(self._starts) + len(_STORE_PLACES)) // mmap.PAGESIZE) * mmap.PAGESIZE
         self._own = memoryview(self._claim_part()).cast("d")
 
     def _claim_part(self) -> mmap.mmap:
@@ -54,6 +56,12 @@ class Metrics:
         self._own[start + _TOTAL_ROWS] += rows
         self._own[start + _BY_STATUS[status if status in _STATUSES else status // 100 * 100]] += 1
 
+    def record_store_state(self, *, is_up: bool) -> None:
+        self._own[_STORE_UP], self._own[_STORE_DOWN] = is_up, not is_up
+
+    def record_store_failure(self) -> None:
+        self._own[_STORE_FAILURES] += 1
+
     def collect(self) -> Iterator[Metric]:
         names = ["method", "route"]
         requests = CounterMetricFamily("pca_requests", "Requests answered.", labels=[*names, "status"])
@@ -69,6 +77,9 @@ class Metrics:
                 durations.add_metric(labels, list(buckets), line[_TOTAL_SECONDS])
                 rows.add_metric(labels, line[_TOTAL_ROWS])
         yield from (requests, durations, rows)
+        if totals[_STORE_UP] or totals[_STORE_DOWN]:
+            yield GaugeMetricFamily("pca_store_up", "1 if every worker reaches the bucket.", not totals[_STORE_DOWN])
+            yield CounterMetricFamily("pca_store_failures", "Failed requests to the bucket.", totals[_STORE_FAILURES])
 
     def render(self) -> bytes:
         return generate_latest(self)

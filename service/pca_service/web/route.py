@@ -56,7 +56,7 @@ class TableRoute(APIRoute):
             exchange = current_exchange.get()
             try:
                 await self.receive(exchange)
-                async with exchange.take_turn():
+                async with exchange.take_turn(needs_store=_needs_store(request, exchange)):
                     response = await handle(await self._as_json(request, exchange))
             except RequestValidationError as error:
                 raise explain(self.options, [fault | {"loc": fault["loc"][1:]} for fault in error.errors()]) from None
@@ -85,6 +85,12 @@ class TableRoute(APIRoute):
         if exchange.upload.content is not None and MULTIPART not in self.body_types:
             raise InvalidOption(f"{self.path} takes no rows. Give its options in the query string or a JSON object.")
         return _OptionsRequest(request, gather_options(self.options, exchange))
+
+
+def _needs_store(request: Request, exchange: Exchange) -> bool:
+    """All but a look at a loaded model. A wrong guess only means waiting in the other lane."""
+    registry, name = exchange.services.registry, request.path_params.get("model_id")
+    return registry.is_remote and not (name and request.method in ("GET", "HEAD") and registry.loaded(name))
 
 
 class _OptionsRequest(Request):

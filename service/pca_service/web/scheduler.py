@@ -2,7 +2,8 @@
 
 Work takes a place in the light lane. If it runs long or asks for much memory, it gives that place up, pauses until
 the heavy lane has one, and carries on from where it was. So brief work never waits behind slow work, and the heavy
-lane's few places bound the memory in use.
+lane's few places bound the memory in use. Light work that must wait on a remote registry has a third lane, so that
+a slow store holds up nothing that does not need it.
 """
 
 import asyncio
@@ -18,12 +19,12 @@ from pca_core.interruption import on_checkpoint
 from pca_service.blas import BlasThreads
 from pca_service.config import Config
 from pca_service.errors import Busy, ClientGone
-from pca_service.limits import MEGABYTE, on_large_work
+from pca_service.limits import MEGABYTE, on_large_work, on_remote_work
 from pca_service.web.backlog import SMALL_BYTES
 
 T = TypeVar("T")
 
-LIGHT_PLACES = 4
+LIGHT_PLACES, REMOTE_PLACES = 4, 8
 # Long enough to import a library or load a model. It is processor time, which a busy machine does not stretch.
 LIGHT_SECONDS = 0.5
 _LIGHT_BODY_SHARE = 1 / 32  # of the largest JSON body; a larger one starts in the heavy lane
@@ -76,28 +77,30 @@ class Scheduler:
     def __init__(self, config: Config, blas: BlasThreads) -> None:
         self.light = Lane(LIGHT_PLACES, _MOST_WAITING_FOR_LIGHT, config.max_wait)
         self.heavy = Lane(config.max_heavy, config.max_queue, config.max_wait)
+        self.remote = Lane(REMOTE_PLACES, _MOST_WAITING_FOR_LIGHT, config.max_wait)
         self.blas = blas
         self.pauses_left = min(_MOST_PAUSED, int(config.worker_mb / _MB_FOR_EACH_PAUSED))
         self._light_bytes = config.max_json_mb * MEGABYTE * _LIGHT_BODY_SHARE
-        self.threads = ThreadPoolExecutor(LIGHT_PLACES + config.max_heavy + self.pauses_left)
+        self.threads = ThreadPoolExecutor(LIGHT_PLACES + REMOTE_PLACES + config.max_heavy + self.pauses_left)
 
-    def first_lane(self, body_bytes: int) -> Lane:
-        return self.heavy if body_bytes > self._light_bytes else self.light
+    def first_lane(self, body_bytes: int, *, is_remote: bool = False) -> Lane:
+        return self.heavy if body_bytes > self._light_bytes else self.remote if is_remote else self.light
 
 
 class Turn:
     """One request's place. Its coroutines belong to the event loop, and its plain methods to the working thread."""
 
-    def __init__(self, scheduler: Scheduler, receive: Receive, body_bytes: int) -> None:
+    def __init__(self, scheduler: Scheduler, receive: Receive, body_bytes: int, *, is_remote: bool = False) -> None:
         """The body must have been received."""
         self._scheduler, self._body_bytes = scheduler, body_bytes
+        self._first_lane = scheduler.first_lane(body_bytes, is_remote=is_remote)
         self._client_left = asyncio.create_task(_until_client_leaves(receive))
         self._lane: Lane | None = None
         self._light_until = 0.0
 
     async def __aenter__(self) -> Self:
         try:
-            await self.enter(self._scheduler.first_lane(self._body_bytes))
+            await self.enter(self._first_lane)
         except BaseException:
             self._client_left.cancel()
             raise
@@ -113,6 +116,7 @@ class Turn:
         def watched() -> T:
             on_checkpoint.set(self._checkpoint)
             on_large_work.set(self._pause_for_heavy)
+            on_remote_work.set(self._pause_for_remote)
             self._light_until = time.thread_time() + LIGHT_SECONDS
             return work()
 
@@ -150,14 +154,21 @@ class Turn:
     def _pause_for_heavy(self) -> None:
         self.stop_if_abandoned()
         if self._lane is not self._scheduler.heavy:
-            asyncio.run_coroutine_threadsafe(self._pause(), self._client_left.get_loop()).result()
+            self._pause_for(self._scheduler.heavy)
 
-    async def _pause(self) -> None:
+    def _pause_for_remote(self) -> None:
+        if self._lane is self._scheduler.light:
+            self._pause_for(self._scheduler.remote)
+
+    def _pause_for(self, lane: Lane) -> None:
+        asyncio.run_coroutine_threadsafe(self._pause(lane), self._client_left.get_loop()).result()
+
+    async def _pause(self, lane: Lane) -> None:
         scheduler = self._scheduler
         scheduler.pauses_left -= 1
         try:
             # When too much is paused already, keeping the light place stops still more from starting.
-            await self.enter(scheduler.heavy, keep_place=scheduler.pauses_left < 0)
+            await self.enter(lane, keep_place=scheduler.pauses_left < 0)
         finally:
             scheduler.pauses_left += 1
 

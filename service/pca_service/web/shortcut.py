@@ -79,7 +79,7 @@ class Shortcut:
             return response
 
         if not was_quick:
-            async with exchange.take_turn() as turn:
+            async with exchange.take_turn(needs_store=options is not None and not exchange.stored) as turn:
                 return await turn.run(perform)
         response = perform()
         await asyncio.sleep(0)  # others that are ready go first, so that replies leave together

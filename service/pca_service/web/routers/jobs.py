@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Query, Response
 
 from pca_service.schemas.jobs import SubmitOptions
-from pca_service.schemas.options import NAME_PATTERN
-from pca_service.schemas.replies import Job
+from pca_service.schemas.options import NAME_PATTERN, Paging
+from pca_service.schemas.replies import Job, JobPage
 from pca_service.web.dependencies import ExchangeDep, JobsDep
 from pca_service.web.idempotency import IdempotencyKey, create_job
 from pca_service.web.openapi import LOCATION, json_body
@@ -35,6 +35,12 @@ def submit_job(exchange: ExchangeDep, jobs: JobsDep, options: SubmitOptions, key
     response = as_response(exchange, job)
     response.headers["location"] = exchange.url(f"/jobs/{job.job_id}")
     return response
+
+
+@router.get("/jobs")
+def list_jobs(jobs: JobsDep, options: Annotated[Paging, Query()]) -> JobPage:
+    """List jobs, newest first."""
+    return jobs.ledger.page(options)
 
 
 @router.get("/jobs/{job_id}")

@@ -1,0 +1,272 @@
+"""What can go wrong only on a network: replies that are lost, requests that come late, and stores that differ."""
+
+import contextlib
+import io
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate, parsedate_to_datetime
+
+import numpy as np
+import pytest
+
+from pca_service.errors import AliasConflict, Conflict, LimitExceeded, ModelNotFound, NameTaken, StoreDown, StoreRefused
+from pca_service.jobs.ledger import JobEnded
+from pca_service.registry import leases, s3_catalog
+from pca_service.registry import s3 as bucket_store
+from pca_service.registry.store import get, put
+from tests.faulty_network import error_reply
+from tests.server import eventually
+from tests.workers import LIMITS, bucket_worker, model, new_job
+
+
+@pytest.fixture
+def url(s3, network, monkeypatch):
+    monkeypatch.setattr(bucket_store, "_RETRY_SECONDS", 0.1)
+    return s3.new_url()
+
+
+@pytest.fixture
+def one(url):
+    with bucket_worker(url) as worker:
+        yield worker
+
+
+@pytest.fixture
+def two(url):
+    with bucket_worker(url) as worker:
+        yield worker
+
+
+@contextlib.contextmanager
+def held_up(network, method, path_end, work):
+    """The body runs while `work` waits on this request, which only then reaches the store."""
+    released = threading.Event()
+    has_come = network.once(method, path_end, lambda request: released.wait(30) and request.forward())
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(work)
+        try:
+            assert has_come.wait(30)
+            yield outcome
+        finally:
+            released.set()
+
+
+def objects(s3, url):
+    return {each["path"]: each["size"] for each in s3.open(url).list_with_delimiter()["objects"]}
+
+
+@pytest.mark.parametrize("reply", [None, error_reply(500, "InternalError")], ids=["dropped", "500"])
+def test_a_write_whose_reply_is_lost_succeeds_once(network, one, reply):
+    def lose(request):
+        request.forward()
+        return reply
+
+    changes = [
+        ("a.npz", lambda: one.registry.add(model("a"))),
+        ("catalog.json", lambda: one.registry.point_alias("live", "a", LIMITS, force=False)),
+        ("catalog.json", lambda: one.registry.delete_alias("live")),
+        ("catalog.json", lambda: one.registry.delete("a")),
+    ]
+    for name, change in changes:
+        was_lost = network.once("PUT", name, lose)
+        change()
+        assert was_lost.is_set()
+    assert (one.registry.ids_after(""), one.registry.aliases()) == ([], [])
+
+
+def test_a_lost_reply_is_told_from_a_refusal_though_another_change_has_followed(network, one, two):
+    def lose(request):
+        request.forward()
+        two.registry.delete("b")
+        return error_reply(503, "SlowDown")
+
+    for name in "ab":
+        one.registry.add(model(name))
+    network.once("PUT", "catalog.json", lose)
+    one.registry.delete("a")
+    assert two.registry.ids_after("") == []
+
+
+def test_a_rivals_equal_bytes_are_not_taken_for_ones_own(network, one, two):
+    with held_up(network, "PUT", "x", lambda: put(one.store, "x", b"same")) as late:
+        put(two.store, "x", b"same")
+    assert isinstance(late.exception(), Conflict)
+
+
+def test_a_409_is_tried_again(network, one):
+    version = None
+    for content in (b"created", b"replaced"):
+        has_come = network.once("PUT", "x", lambda request: error_reply(409, "ConditionalRequestConflict"))
+        version = put(one.store, "x", content, expected=version)
+        assert (has_come.is_set(), get(one.store, "x").content) == (True, content)
+
+
+def test_a_late_alias_finds_its_model_gone_and_a_late_delete_finds_it_named(network, one, two):
+    for name in "abc":
+        one.registry.add(model(name))
+    one.registry.point_alias("live", "a", LIMITS, force=False)
+    with held_up(network, "PUT", "json", lambda: one.registry.point_alias("live", "b", LIMITS, force=False)) as late:
+        two.registry.delete("b")
+    assert isinstance(late.exception(), ModelNotFound)
+    with held_up(network, "PUT", "json", lambda: one.registry.delete("c")) as late:
+        two.registry.point_alias("live", "c", LIMITS, force=False)
+    assert isinstance(late.exception(), AliasConflict)
+    assert one.registry.get("live", LIMITS).id == "c"
+
+
+def test_of_a_fit_and_an_alias_of_one_name_the_late_one_loses(s3, url, network, one, two):
+    one.registry.add(model("a"))
+    with held_up(network, "PUT", "x.npz", lambda: one.registry.add(model("x"))) as late:
+        two.registry.point_alias("x", "a", LIMITS, force=False)
+    assert isinstance(late.exception(), NameTaken)
+    assert "x.npz" not in objects(s3, url)
+
+    def fit_just_before_the_alias_is_written(request):
+        if b'"name":"y"' in request.body and "y" not in two.registry.ids_after(""):
+            two.registry.add(model("y"))
+        return request.forward()
+
+    network.answer = fit_just_before_the_alias_is_written
+    with pytest.raises(NameTaken):
+        one.registry.point_alias("y", "a", LIMITS, force=False)
+    assert ([alias.name for alias in two.registry.aliases()], one.registry.ids_after("")) == (["x"], ["a", "y"])
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_a_late_delete_spares_the_same_model_imported_again(network, one, two, method):
+    one.registry.add(model("a"))
+    with held_up(network, method, "a.npz", lambda: one.registry.delete("a")) as late:
+        with pytest.raises(ModelNotFound):
+            two.registry.get("a", LIMITS)
+        two.registry.add(model("a"))
+    late.result()
+    assert one.registry.get("a", LIMITS).id == two.registry.get("a", LIMITS).id == "a"
+
+
+def test_a_delete_that_was_cut_short_holds_and_is_finished_by_another(s3, url, network, two):
+    def fail_to_erase(request):
+        is_erasing = request.method == "PUT" and request.path.endswith("a.npz")
+        return error_reply(500, "InternalError") if is_erasing else request.forward()
+
+    two.registry.add(model("a"))
+    two.registry.get("a", LIMITS)
+    network.answer = fail_to_erase
+    with bucket_worker(url) as doomed:
+        doomed.registry.delete("a")
+    eventually(lambda: two.registry.loaded("a") is None, 5)
+    assert (two.registry.ids_after(""), "a.npz" in objects(s3, url)) == ([], True)
+    network.mend()
+    eventually(lambda: list(objects(s3, url)) == ["catalog.json"], 5)
+
+
+def test_a_worker_that_missed_many_changes_trusts_nothing(network, one, url, monkeypatch):
+    monkeypatch.setattr(s3_catalog, "RECENT_CHANGES", 3)
+    for name in "abc":
+        one.registry.add(model(name))
+    with bucket_worker(url) as away:
+        away.registry.get("a", LIMITS)
+    for name in "abc":
+        one.registry.delete(name)
+    assert away.registry.loaded("a")
+    away.registry.aliases()
+    assert not away.registry.loaded("a")
+
+
+def test_watching_asks_for_one_object_however_many_models_are_loaded(network, one):
+    for name in "abcde":
+        one.registry.add(model(name))
+        one.registry.get(name, LIMITS)
+    list(one.registry.each_metadata(one.registry.ids_after("")))
+    network.requests.clear()
+    assert [name for name, _ in one.registry.each_metadata("abcde") if one.registry.loaded(name)] == list("abcde")
+    eventually(lambda: len(network.requests) >= 3)
+    assert {(method, path.rpartition("/")[2]) for method, path in network.requests} == {("HEAD", "catalog.json")}
+
+
+def test_a_large_object_keeps_its_condition_and_is_read_as_one_version(one, two, rng, monkeypatch):
+    content = rng.bytes(9 << 20)  # obstore would send this in parts, and reads take 8 MB at most
+    version = put(one.store, "large", content)
+    with pytest.raises(Conflict):
+        put(two.store, "large", content[::-1])
+    assert get(two.store, "large") == (content, version)
+    with two.store.open("large")[0] as file:
+        put(one.store, "large", content[1:], expected=version)
+        with pytest.raises(Conflict):
+            file.read()
+    monkeypatch.setattr(bucket_store, "LARGEST_PUT", 1000)
+    with pytest.raises(LimitExceeded, match="1,000 at most"):
+        one.registry.add(model("a"))
+
+
+def test_a_model_in_a_bucket_is_a_plain_file(s3, url, one):
+    one.registry.add(stored := model("a"))
+    with np.load(io.BytesIO(s3.open(url).get("a.npz").bytes().to_bytes())) as arrays:
+        assert np.array_equal(arrays["components"], stored.model.components)
+
+
+@pytest.mark.parametrize("condition", ["if-none-match", "if-match"])
+def test_a_store_that_ignores_a_condition_is_refused(s3, url, network, condition):
+    network.answer = lambda request: request.ignoring(condition).forward()
+    with pytest.raises(StoreRefused, match="ignores conditional writes"):
+        bucket_store.check_bucket(url)
+    with bucket_worker(url) as worker, pytest.raises(StoreRefused):  # as if it had been down at the start
+        worker.registry.add(model("a"))
+    assert not s3.open(url).list().collect()
+
+
+def test_where_a_delete_cannot_have_a_condition_an_empty_object_stays(s3, url, network):
+    network.answer = lambda request: (request.ignoring("if-match") if request.method == "DELETE" else request).forward()
+    with bucket_worker(url) as worker:
+        for seed in range(2):
+            worker.registry.add(model("a", seed))
+            assert worker.registry.get("a", LIMITS).history.batches == [str(seed)]
+            worker.registry.delete("a")
+            assert (objects(s3, url)["a.npz"], worker.registry.ids_after("")) == (0, [])
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+def test_a_job_fails_for_good_once_its_worker_is_silent_whatever_the_clocks_say(network, url, monkeypatch, skew):
+    is_silent = threading.Event()
+
+    def answer(request):
+        if is_silent.is_set() and b'"held"' in request.body:
+            return error_reply(400, "RequestTimeout")
+        status, headers, body = request.forward()
+        if written := headers.get("Last-Modified"):
+            headers["Last-Modified"] = formatdate(parsedate_to_datetime(written).timestamp() + skew, usegmt=True)
+        return status, headers, body
+
+    network.answer = answer
+    with bucket_worker(url) as owner, bucket_worker(url) as other, owner.ledger.claim(job := new_job()):
+        assert other.ledger.get(job.job_id).state == "queued"
+        monkeypatch.setattr(leases, "LEASE_SECONDS", 0.5)
+        is_silent.set()
+        failed = eventually(lambda: (now := other.ledger.get(job.job_id)).state == "failed" and now, 5)
+        is_silent.clear()
+        with pytest.raises(JobEnded), owner.ledger.changing(job.job_id, state="succeeded"):
+            pytest.fail("it stored its result")
+        assert owner.ledger.get(job.job_id) == failed
+    assert failed.error.type == "/problems/job-interrupted"
+
+
+def test_a_job_outlasts_an_outage_longer_than_its_lease(network, one, two, monkeypatch):
+    def finish():
+        with one.ledger.changing(job.job_id, state="succeeded"):
+            pass
+
+    def state():
+        with contextlib.suppress(StoreDown):
+            return two.ledger.get(job.job_id).state
+
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.5)
+    with one.ledger.claim(job := new_job()), ThreadPoolExecutor(1) as pool:
+        network.answer = lambda request: None
+        one.ledger.report(job.job_id, 0.5)
+        finishing = pool.submit(finish)
+        time.sleep(1.5)  # the lease, and the second to which S3 rounds its times
+        network.answer = lambda request: None if b'"held"' in request.body else request.forward()
+        assert eventually(state) != "failed"
+        network.mend()
+        finishing.result()
+    assert state() == "succeeded"
