@@ -29,7 +29,7 @@ from pca_client.options import as_pairs, as_plain
 _CONNECT_SECONDS = 10
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 30
 _TRY_LATER = (502, 503, 504)  # a proxy answers with the outer two while the service restarts
-_LOST = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout, httpx.WriteTimeout)
+_LOST = (httpx.NetworkError, httpx.RemoteProtocolError, httpx.ConnectTimeout)
 _LONGEST_QUERY = 4000  # nginx takes request lines of 8 KB
 
 _default_tls = cache(httpx.create_ssl_context)  # reading the certificates takes longer than a small fit

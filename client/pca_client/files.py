@@ -26,7 +26,7 @@ def rows_of(data: Any, options: Mapping[str, Any], *, with_index: bool = False) 
     """Any data that the client takes. A pandas index goes with it only where the service has a use for it."""
     if isinstance(data, str | os.PathLike):
         return FileRows(Path(data).expanduser(), options)
-    return held_rows(data, with_index=with_index or bool(options.get("transpose") or options.get("index_column")))
+    return held_rows(data, with_index=with_index or bool(options.get("transpose")))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -75,24 +76,17 @@ class Scoring:
 
     def _answers(self, rows: Rows, width: int, ask: Callable[[Rows], tuple[Any, int]]) -> Iterator[_Answer]:
         """The rows go whole if they are few enough, and if the service agrees. Otherwise their parts are tried."""
-        if self._is_transposed:
-            yield self._answer(rows, ask)
-            return
-        refusal = None
-        if rows.cells(width) <= _PART_CELLS:
+        parts: Iterator[Rows] = iter(()) if self._is_transposed else rows.parts()
+        first = next(parts, None) if rows.cells(width) > _PART_CELLS else None
+        if first is None:
             try:
                 yield self._answer(rows, ask)
                 return
-            except LimitExceeded as error:
-                refusal = error
-        was_cut = False
-        for part in rows.parts():
-            was_cut = True
+            except LimitExceeded:
+                if (first := next(parts, None)) is None:
+                    raise
+        for part in chain([first], parts):
             yield from self._answers(part, width, ask)
-        if not was_cut:
-            if refusal:
-                raise refusal
-            yield self._answer(rows, ask)
 
     def _answer(self, rows: Rows, ask: Callable[[Rows], tuple[Any, int]]) -> _Answer:
         shift = self._rows_done - self._head_rows
@@ -127,4 +121,6 @@ def _relocate(problem: Problem, rows: int, lines: int) -> None:
     if problem.row is not None:
         detail = detail.replace(f"Row {problem.row}", f"Row {problem.row + rows}", 1)
         problem.row += rows
-    problem.args = (re.sub(r"(?<=\b[Ll]ine )\d+", lambda number: str(int(number[0]) + lines), detail, count=1),)
+    if lines:
+        detail = re.sub(r"(?<=\b[Ll]ine )\d+", lambda number: str(int(number[0]) + lines), detail, count=1)
+    problem.args = (detail,)
