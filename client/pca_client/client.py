@@ -24,12 +24,13 @@ from pca_client.options import (
     ImportOptions,
     MergeOptions,
     ModelName,
+    PreviewOptions,
     ScoringJobOptions,
     TableChoiceOptions,
     as_plain,
     in_path,
 )
-from pca_client.replies import Choice, Decomposition, ExplainedVariance, ModelEntry, read
+from pca_client.replies import Choice, Decomposition, ExplainedVariance, ModelEntry, Preview, read
 
 _LARGEST_PAGE = 1000
 
@@ -122,6 +123,11 @@ class Client:
     def decompose(self, data: Any, **options: Unpack[DecompositionOptions]) -> Decomposition:
         """Fit a table, and return the arrays. Nothing is stored."""
         return read(Decomposition, self._post_table("/components", data, options))
+
+    def preview(self, data: Any, **options: Unpack[PreviewOptions]) -> Preview:
+        """What `fit` would make of a table, with the report of its rows. Nothing is stored."""
+        body = rows_of(data, options, with_index=True).body()
+        return read(Preview, self._connection.send("POST", "/preview", options, body).json())
 
     def explained_variance(
         self, data: Any = None, *, eigenvalues: ArrayLike | None = None, **options: Unpack[AnalysisOptions]

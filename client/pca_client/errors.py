@@ -32,6 +32,8 @@ class Problem(PcaError):
     """The position in the whole input, counted from 0."""
     column: str | None = None
     model_id: str | None = None
+    suggestions: list[dict[str, Any]] | None = None
+    """Each is an `option` and a `value` that may settle it."""
 
     @property
     def detail(self) -> str:
@@ -67,6 +69,9 @@ class IncompatibleModels(InvalidInput): ...
 
 
 class InvalidModelFile(InvalidInput): ...
+
+
+class KeyReused(InvalidInput): ...
 
 
 class Unauthorized(Problem): ...

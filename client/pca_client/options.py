@@ -92,12 +92,20 @@ class OnnxOptions(KOptions, total=False):
     dtype: Literal["float64", "float32"]
 
 
-class OutlierOptions(RowOptions, total=False):
+class LimitOptions(TypedDict, total=False):
     confidence: float
     limits: Literal["calibrated", "gaussian", "textbook"]
 
 
-class ReportOptions(OutlierOptions, total=False):
+class OutlierOptions(RowOptions, LimitOptions): ...
+
+
+class ReportOptions(KOptions, TableOptions, LimitOptions, total=False):
+    missing: Literal["error", "mean", "estimate", "drop"] | None
+    color_by: str | None
+
+
+class PreviewOptions(FitOptions, total=False):
     color_by: str | None
 
 

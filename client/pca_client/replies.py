@@ -1,6 +1,6 @@
 """The service's replies, with NumPy arrays in place of lists of numbers. Its API page defines each field."""
 
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -84,6 +84,16 @@ class Decomposition:
     eigenvalues: Array
     """(k,)"""
     total_variance: float
+
+
+@dataclass(frozen=True)
+class Preview:
+    columns: list[str]
+    ignored_columns: list[IgnoredColumn]
+    n_components: int
+    warnings: list[FitWarning]
+    report: str = field(repr=False)
+    """As HTML, with the rows drawn."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,6 +45,13 @@ def strict(strict_server):
 
 
 @pytest.fixture
+def pauses(monkeypatch):
+    """Between tries, noted instead of taken."""
+    monkeypatch.setattr("pca_client.connection.sleep", (noted := []).append)
+    return noted
+
+
+@pytest.fixture
 def rows(rng):
     return rng.normal(size=(60, 4)) @ (np.eye(4) + rng.normal(size=(4, 4)) / 2) + [1, 20, 0, -3]
 

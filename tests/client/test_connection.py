@@ -19,12 +19,6 @@ BUSY = httpx.Response(
 )
 
 
-@pytest.fixture
-def pauses(monkeypatch):
-    monkeypatch.setattr("pca_client.connection.sleep", (taken := []).append)
-    return taken
-
-
 def test_the_key_is_given_or_in_the_environment(strict_server, monkeypatch, pauses):
     with pytest.raises(errors.Unauthorized) as refusal:
         Client(strict_server.url).aliases()
@@ -66,6 +60,26 @@ def test_what_will_not_pass_is_not_retried(server, pauses, mishap, error):
     with pytest.raises(error):
         Client(server.url, transport=Unreliable(mishap)).aliases()
     assert pauses == []
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pca, rows, parts, path: pca.fit(rows),
+        lambda pca, rows, parts, path: pca.fit(rows, model_id=path.parent.name),
+        lambda pca, rows, parts, path: pca.fit(rows, features=["x1", "x2"] * 300),  # as a form
+        lambda pca, rows, parts, path: pca.merge(parts),
+        lambda pca, rows, parts, path: pca.import_arrays(**vars(parts[0].decomposition())),
+        lambda pca, rows, parts, path: pca.load(path, path.parent.name),
+    ],
+)
+def test_a_lost_reply_never_makes_a_second_model(server, pca, rows, tmp_path, pauses, make):
+    parts = [pca.fit(rows[:30]), pca.fit(rows[30:])]
+    parts[0].save(path := tmp_path / "model.npz")
+    before = {entry.model_id for entry in pca.models()}
+    model = make(Client(server.url, transport=Unreliable(LOST_REPLY, LOST_REPLY)), rows, parts, path)
+    assert {entry.model_id for entry in pca.models()} - before == {model.model_id}
+    assert len(pauses) == 2
 
 
 def test_a_deletion_whose_reply_was_lost_has_succeeded(server, pca, rows, pauses):

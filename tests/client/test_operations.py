@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from pca_client import errors, options, replies
 from pca_service import problems
 from pca_service.schemas import options as service_options
+from pca_service.schemas import preview
 from pca_service.schemas import replies as service_replies
 
 
@@ -43,6 +44,16 @@ def test_k_is_chosen_from_a_model_a_table_or_eigenvalues(pca, rows):
     assert_allclose(pca.explained_variance(**table).eigenvalues, model.eigenvalues)
     assert_allclose(pca.explained_variance(eigenvalues=[1, 3]).explained_variance_ratio, [0.75, 0.25])
     assert_allclose(pca.decompose(**table).components, model.components())
+
+
+def test_a_refusal_suggests_options_and_a_preview_shows_their_effect(pca, frame):
+    frame = frame.assign(note="text").mask(np.eye(60, 5, dtype=bool))
+    with pytest.raises(errors.InvalidCell) as refusal:
+        pca.preview(frame)
+    suggestion = refusal.value.suggestions[0]
+    preview = pca.preview(frame, **{suggestion["option"]: suggestion["value"]})
+    assert preview.ignored_columns[0] == replies.IgnoredColumn("note", "text")
+    assert "Control chart" in preview.report
 
 
 def test_models_grow_and_merge(pca, rows):
@@ -97,6 +108,9 @@ def test_a_name_cannot_lead_to_another_path(pca, name):
         (options.TransformOptions, service_options.TransformOptions, {"model_id", "encoding_format"}),
         (options.ReportOptions, service_options.ReportOptions, {"model_id"}),
         (options.OnnxOptions, service_options.OnnxOptions, set()),
+        (options.PreviewOptions, preview.PreviewOptions, set()),
+        (replies.Preview, preview.Preview, set()),
+        (errors.Problem, service_replies.Problem, {"title", "detail"}),
         (replies.Summary, service_replies.Summary, set()),
         (replies.ModelEntry, service_replies.ModelEntry, set()),
         (replies.Decomposition, service_replies.Decomposition, set()),
