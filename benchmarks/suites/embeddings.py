@@ -1,18 +1,34 @@
 """Unit-length float32 vectors to float32 scores, as npy both ways. The peer's model is a bare PCA in float32, so
-that it neither scales nor converts. The product is NumPy's alone, in process, on every core."""
+that it neither scales nor converts. The bare socket is a floor: it only receives, multiplies on every core and sends."""
 
 import io
+import sys
 from dataclasses import replace
 
 import numpy as np
 from sklearn.decomposition import PCA
 
+from benchmarks.processes import ROOT
 from benchmarks.report import Goal, Report, Row
-from benchmarks.servers import Fleet, Ours, Plain, Reference, with_memory
+from benchmarks.servers import Fleet, Ours, Plain, Reference, Server, with_memory
 from benchmarks.tables import require_close
-from benchmarks.timing import Work, latencies
+from benchmarks.timing import latencies
 
 FLOAT32_ERROR = 1e-5
+
+
+class BareSocket(Server):
+    name = "A bare socket"
+
+    def __init__(self, pca: PCA, rows: np.ndarray) -> None:
+        super().__init__()
+        weights = np.ascontiguousarray(pca.components_.T)
+        np.savez(self.folder / "work.npz", weights=weights, offset=pca.mean_ @ weights, rows=np.zeros_like(rows))
+
+    def spawn(self) -> None:
+        script = ROOT / "benchmarks/peers/bare_socket.py"
+        # As in the service, BLAS's threads stop spinning soon, and leave the client a core.
+        self.launch(sys.executable, script, self.port, self.folder / "work.npz", OPENBLAS_THREAD_TIMEOUT=18)
 
 
 def run(report: Report) -> None:
@@ -40,14 +56,19 @@ def _compare(report: Report, fleet: Fleet, count: int, width: int, k: int) -> Ro
     ours.post("/fit", fitted, "npy", model_id=model_id, scaling="none", n_components=k).send()
     plain.add_model(Reference(model_id, fitted, pca))
     request = ours.post("/transform", rows, "npy", model_id=model_id, dtype="float32")
-    requests = {
-        ours.name: replace(request, accept=request.content_type),
-        plain.name: plain.transform(model_id, rows, "npy"),
-    }
-    for name, request in requests.items():
-        require_close(name, np.load(io.BytesIO(request.send())), expected, FLOAT32_ERROR)
-    ours.reset_peak()
-    plain.reset_peak()
-    work: dict[str, Work] = {**requests, "The product": lambda: rows @ pca.components_.T}
-    timings = with_memory([ours, plain], latencies(work, report.rounds))
-    return Row(timings, [Goal(timings[ours.name].speedup_over(timings[plain.name]), "x as fast", at_least=3)])
+    with BareSocket(pca, rows) as bare:
+        requests = {
+            ours.name: replace(request, accept=request.content_type),
+            plain.name: plain.transform(model_id, rows, "npy"),
+            bare.name: replace(request, port=bare.start().port),
+        }
+        for name, request in requests.items():
+            require_close(name, np.load(io.BytesIO(request.send())), expected, FLOAT32_ERROR)
+        ours.reset_peak()
+        plain.reset_peak()
+        timings = with_memory([ours, plain], latencies(requests, report.rounds))
+    goals = [
+        Goal(timings[server.name].speedup_over(timings[plain.name]), f"x as fast, {server.name}", at_least=3)
+        for server in (ours, bare)
+    ]
+    return Row(timings, goals)

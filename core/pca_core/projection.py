@@ -22,7 +22,7 @@ class Projection:
         distances = np.divide(np.abs(mean), deviations, out=np.zeros_like(mean), where=deviations > 0)
         self._far = np.where(distances > _NEAR, mean, 0) if distances.max() > _NEAR else None
         self._offset = (mean if self._far is None else mean - self._far) @ self._weights
-        sizes = np.abs(self._weights).max(axis=0)
+        sizes = np.maximum(self._weights.max(axis=0), -self._weights.min(axis=0))
         in_range = sizes.min() > 1 / _SAFE_IN_FLOAT32 and sizes.max() < _SAFE_IN_FLOAT32
         self._suits_float32 = bool(distances.max() <= _NEAR_IN_FLOAT32 and in_range)
         self._float32_weights: NDArray[np.float32] | None = None

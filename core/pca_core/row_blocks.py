@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from pca_core.arrays import BLOCK_CELLS, Array, require_finite
@@ -18,12 +19,14 @@ from pca_core.marginals import Marginals
 from pca_core.sparse import Rows, SparseRows, stored_cells, transposed
 
 T = TypeVar("T")
+FloatT = TypeVar("FloatT", bound=np.floating[Any])
 
 # A mean of more deviations than this is taken off before any product, or it would cancel the digits of float32.
 _NEAR_ORIGIN = 3
 _DENSE_CELLS = 1 << 21  # in the cache for both products of a step
 # A sparse block's product has a row for each feature, so it needs many entries for each to repay that.
 _SPARSE_ENTRIES, _ENTRIES_PER_FEATURE = 1 << 20, 20
+_STRETCH_CELLS = 1 << 20
 
 
 class RowBlock:
@@ -139,10 +142,10 @@ def threads() -> Iterator[ThreadPoolExecutor]:
         yield pool
 
 
-def shared_product(small: Floats, wide: Floats, pool: Executor) -> Floats:
-    """`small @ wide`, with each of the pool's threads taking some of the columns."""
-    product = np.empty((len(small), wide.shape[1]), wide.dtype)
-    list(pool.map(partial(np.matmul, small), *(np.array_split(each, core_count(), 1) for each in (wide, product))))
+def shared_product(small: NDArray[FloatT], wide: Floats, pool: Executor) -> NDArray[FloatT]:
+    """`small @ wide` in the type of `small`, by the pool's threads. In stretches, so `wide` is never converted whole."""
+    product, stretches = np.empty((len(small), wide.shape[1]), small.dtype), -(-wide.size // _STRETCH_CELLS)
+    list(pool.map(partial(np.matmul, small), *(np.array_split(each, stretches, 1) for each in (wide, product))))
     return product
 
 

@@ -4,7 +4,6 @@ import operator
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -120,21 +119,21 @@ class _Table:
         step = partial(RowBlock.times, vectors=self._weighted(self._transposed_times(vectors)), centre=self._centre)
         return np.concatenate(list(self._blocks.map(step)))
 
-    def components(self, found: Floats, pool: Executor) -> tuple[Array, Any]:
+    def components(self, found: Floats, pool: Executor) -> tuple[Array, Array]:
         """Rayleigh and Ritz's step in float64, which squares the error of the vectors that were found."""
-        found = found.astype(np.float64)
-        upright = np.linalg.inv(np.linalg.cholesky(found.T @ found)).T  # found @ upright is orthonormal
+        upright = np.linalg.inv(np.linalg.cholesky(_gram(found))).T  # found @ upright is orthonormal
         if self._is_wide:
-            found = self._transposed_times(found)
-            products = found.T @ found
+            products = _gram(found := self._transposed_times(found.astype(np.float64)))
         else:
-            step = partial(RowBlock.score_products, vectors=self._weighted(found), centre=self._centre)
-            products = reduce(operator.iadd, self._blocks.map(step))
-            del step
+            products = self._score_products(np.multiply(found, self._weights[:, None], order="C"))
         values, turn = np.linalg.eigh(upright.T @ products @ upright)
         real = np.flatnonzero(values > _NO_VARIANCE * values[-1])[::-1]
         turn = turn[:, real] / np.sqrt(values[real]) if self._is_wide else turn[:, real]
         return values[real], shared_product((upright @ turn).T, found.T, pool)
+
+    def _score_products(self, vectors: Array) -> Floats:
+        step = partial(RowBlock.score_products, vectors=vectors, centre=self._centre)
+        return reduce(operator.iadd, self._blocks.map(step))
 
     def _transposed_times(self, scores: Floats) -> Floats:
         step = partial(RowBlock.transposed_times, centre=self._centre)
@@ -142,3 +141,8 @@ class _Table:
 
     def _weighted(self, vectors: Floats) -> Floats:
         return np.multiply(vectors, self._weights.astype(vectors.dtype)[:, None], order="C")
+
+
+def _gram(vectors: Floats) -> Array:
+    exact = vectors.astype(np.float64, copy=False)
+    return exact.T @ exact

@@ -22,6 +22,9 @@ from pca_service.schemas.options import AnalysisOptions, JobOptions
 
 Fit = tuple[Model, RowSet, Plan]
 
+# However few components are wanted, the search may take as much memory as this many cells in each dimension would.
+_FEWEST_SEARCHED = 64
+
 
 def fit(source: Source, options: JobOptions, registry: Registry, limits: Limits) -> tuple[StoredModel, Plan]:
     """A model, not yet stored, and the plan that its rows were read by."""
@@ -55,13 +58,16 @@ def _fit(
             if not wanted or table.width <= limits.max_eigen_size:
                 raise
     rows, plan = read_rows(source, options, settings, sample=sample, leading=True)
+    return calibrate(_search(source, rows, plan, settings, wanted, limits), rows.sample), rows, plan
+
+
+def _search(source: Source, rows: RowSet, plan: Plan, settings: Settings, wanted: int, limits: Limits) -> Model:
     side = min(rows.count, plan.n_features)
-    searched = min(BASIS_PER_VECTOR * wanted, side)
+    searched = min(max(BASIS_PER_VECTOR * wanted, _FEWEST_SEARCHED), side)
     limits.check("max_cells", searched * side, "The number of cells in the vectors to be searched", "Ask for fewer.")
     limits.check_leading(wanted, rows.count, plan.n_features)
     with blas_threads().replaced_by_pool() as pool, source.blocks(plan, pool) as blocks:
-        model = fit_leading(blocks, pool, settings, wanted, vectors_among(rows.columns))
-    return calibrate(model, rows.sample), rows, plan
+        return fit_leading(blocks, pool, settings, wanted, vectors_among(rows.columns))
 
 
 def _extend(base: StoredModel, source: Source, options: JobOptions, limits: Limits) -> Fit:
