@@ -82,10 +82,12 @@ class Exchange:
     def table(self, options: TableOptions) -> Table:
         return self.upload.table(options, self.limits)
 
-    def take_turn(self, *, needs_store: bool) -> Turn:
+    def take_turn(self, *, needs_store: bool, multiplies: bool = False) -> Turn:
         """Enter this to wait for a place, and to hold it."""
         is_remote = needs_store and self.services.registry.is_remote
-        self.turn = Turn(self.services.scheduler, self.receive, self.body.size, is_remote=is_remote)
+        self.turn = Turn(
+            self.services.scheduler, self.receive, self.body.size, is_remote=is_remote, multiplies=multiplies
+        )
         return self.turn
 
     def release(self) -> None:

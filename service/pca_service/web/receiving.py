@@ -13,6 +13,7 @@ from pca_service.web.exchange import Exchange
 # A client that moves less than this within the timeout has stalled, so that a trickle holds nothing for ever.
 _PROGRESS_BYTES = 1 << 16
 _UNWRITTEN_BYTES = 2 * STEP_BYTES  # shared out among the bodies on their way to disk
+_NPY = b"\x93NUMPY"
 
 
 async def receive_body(exchange: Exchange) -> None:
@@ -56,9 +57,14 @@ def is_small_and_plain(exchange: Exchange) -> bool:
     if exchange.holding or b"content-encoding" in exchange.headers:
         return False
     start = exchange.body.read(0, 6)
-    if start.startswith((b"{", b"\x93NUMPY")):
+    if start.startswith((b"{", _NPY)):
         return True
     return start.isascii() and exchange.header(b"content-type") == "text/csv"
+
+
+def is_large_array(exchange: Exchange) -> bool:
+    """Whether the body needs no parsing, and has rows enough to share among the cores."""
+    return exchange.body.size > SMALL_BYTES and exchange.body.read(0, len(_NPY)) == _NPY
 
 
 def decompressed(exchange: Exchange) -> Body:

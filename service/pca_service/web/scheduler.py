@@ -90,10 +90,19 @@ class Scheduler:
 class Turn:
     """One request's place. Its coroutines belong to the event loop, and its plain methods to the working thread."""
 
-    def __init__(self, scheduler: Scheduler, receive: Receive, body_bytes: int, *, is_remote: bool = False) -> None:
-        """The body must have been received."""
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        receive: Receive,
+        body_bytes: int,
+        *,
+        is_remote: bool = False,
+        multiplies: bool = False,
+    ) -> None:
+        """The body must have been received. Work that mostly `multiplies` borrows BLAS's threads even if light."""
         self._scheduler, self._body_bytes = scheduler, body_bytes
         self._first_lane = scheduler.first_lane(body_bytes, is_remote=is_remote)
+        self._borrows_in = (scheduler.heavy, scheduler.light) if multiplies else (scheduler.heavy,)
         self._client_left = asyncio.create_task(_until_client_leaves(receive))
         self._lane: Lane | None = None
         self._light_until = 0.0
@@ -132,11 +141,11 @@ class Turn:
         await lane.enter(self._client_left, gives_way=lane is self._scheduler.light and self._body_bytes > SMALL_BYTES)
         self._leave()
         self._lane = lane
-        if lane is self._scheduler.heavy:
+        if lane in self._borrows_in:
             self._scheduler.blas.lend()
 
     def _leave(self) -> None:
-        if self._lane is self._scheduler.heavy:
+        if self._lane in self._borrows_in:
             self._scheduler.blas.take_back()
         if self._lane:
             self._lane.leave()

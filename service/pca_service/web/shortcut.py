@@ -17,7 +17,7 @@ from pca_core import Model
 from pca_service.schemas.options import OfModel
 from pca_service.web.exchange import Exchange, current_exchange
 from pca_service.web.options import explain, gather_options
-from pca_service.web.receiving import is_small_and_plain, read_upload
+from pca_service.web.receiving import is_large_array, is_small_and_plain, read_upload
 from pca_service.web.repeats import Repeats
 from pca_service.web.replies import as_response
 from pca_service.web.route import TableRoute
@@ -79,7 +79,8 @@ class Shortcut:
             return response
 
         if not was_quick:
-            async with exchange.take_turn(needs_store=options is not None and not exchange.stored) as turn:
+            needs_store = options is not None and not exchange.stored
+            async with exchange.take_turn(needs_store=needs_store, multiplies=is_large_array(exchange)) as turn:
                 return await turn.run(perform)
         response = perform()
         await asyncio.sleep(0)  # others that are ready go first, so that replies leave together
