@@ -1,5 +1,5 @@
 """Unit-length float32 vectors to float32 scores, as npy both ways. The peer's model is a bare PCA in float32, so
-that it neither scales nor converts. The bare socket is a floor: it only receives, multiplies on every core and sends."""
+that it neither scales nor converts. The bare socket is a floor: it only receives, multiplies and sends."""
 
 import io
 import sys

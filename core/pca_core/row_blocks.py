@@ -143,7 +143,7 @@ def threads() -> Iterator[ThreadPoolExecutor]:
 
 
 def shared_product(small: NDArray[FloatT], wide: Floats, pool: Executor) -> NDArray[FloatT]:
-    """`small @ wide` in the type of `small`, by the pool's threads. In stretches, so `wide` is never converted whole."""
+    """`small @ wide` in the type of `small`. The pool takes it in stretches, so `wide` is never converted whole."""
     product, stretches = np.empty((len(small), wide.shape[1]), small.dtype), -(-wide.size // _STRETCH_CELLS)
     list(pool.map(partial(np.matmul, small), *(np.array_split(each, stretches, 1) for each in (wide, product))))
     return product

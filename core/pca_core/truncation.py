@@ -143,6 +143,6 @@ class _Table:
         return np.multiply(vectors, self._weights.astype(vectors.dtype)[:, None], order="C")
 
 
-def _gram(vectors: Floats) -> Array:
+def _gram(vectors: Floats) -> Floats:
     exact = vectors.astype(np.float64, copy=False)
     return exact.T @ exact

@@ -26,6 +26,7 @@ _DECODED_COPIES = 3
 _BYTES_PER_CELL = 48  # a wide fit holds its rows, their copies and the components
 _BYTES_PER_RESULT_CELL = 64
 _BYTES_PER_LABEL = 256  # as a Python string, in a set and in the reply
+_BYTES_PER_SPARSE_FEATURE = 512  # its name, its statistics and its place in each product
 _BYTES_PER_COVARIANCE = 200  # a fit with a target holds a covariance matrix for each fold
 
 on_large_work: ContextVar[Callable[[], None]] = ContextVar("on_large_work", default=lambda: None)
@@ -89,15 +90,13 @@ class Limits(BaseModel):
         if decoded_bytes > 8 * sent_bytes:
             self.check("max_decompressed_mb", decoded_bytes, "Once decoded, the body", "Send it in parts.")
 
-    def check_fit(self, rows: int, features: int) -> None:
-        size = min(rows - 1, features)
-        self.check(
-            "max_eigen_size",
-            size,
-            "The lesser of rows - 1 and features",
-            "To find only the leading components, give max_components.",
-            _ONLY_LEADING,
-        )
+    def check_fit(self, rows: int, features: int, *, could_truncate: bool = False) -> None:
+        size, what = min(rows - 1, features), "The lesser of rows - 1 and features"
+        if could_truncate:
+            advice = "To find only the leading components, give max_components."
+            self.check("max_eigen_size", size, what, advice, _ONLY_LEADING)
+        else:
+            self.check("max_eigen_size", size, what, "This work needs every component, so use fewer features.")
         if rows <= features:
             self.check("max_cells", rows * features, "Wide data is fitted in memory, and its number of cells")
 
@@ -127,6 +126,7 @@ def limits_within(megabytes: float) -> dict[str, int]:
         "max_cells": int(size / _BYTES_PER_CELL),
         "max_result_cells": int(size / _BYTES_PER_RESULT_CELL),
         "max_labels": int(size / _BYTES_PER_LABEL),
+        "max_sparse_features": int(size / _BYTES_PER_SPARSE_FEATURE),
         "max_eigen_size": int((size / _BYTES_PER_COVARIANCE) ** 0.5),
     }
 

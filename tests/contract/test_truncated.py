@@ -79,7 +79,19 @@ def test_past_the_eigen_size_n_components_implies_truncation(counts):
         filled = client.fit(gappy.to_csv(index=False), n_components=2, missing="mean")
         features = gappy.drop(columns="name")
         assert_close(filled["eigenvalues"], pca_core.fit(features.fillna(features.mean())).eigenvalues[:2])
+        too_large = client.send_table("/fit", gappy.to_csv(index=False), max_components=2, missing="estimate")
+        refused(too_large, 413, "needs every component")
         assert not client.fit(gappy[4:100].to_csv(index=False), n_components=2)["truncated"]
+
+
+def test_a_truncated_fit_returns_the_scores_of_rows_whose_gaps_it_estimated(client, rng):
+    rows = (rng.normal(size=(60, 5)) @ rng.normal(size=(5, 5))).tolist()
+    rows[3][1] = rows[9][4] = None
+    whole, cut = (
+        client.fit(rows, missing="estimate", return_scores=True, n_components=2, **more)["scores"]
+        for more in ({}, {"max_components": 2})
+    )
+    assert_close(cut, whole)
 
 
 def test_without_centring_cosines_are_kept_and_models_still_grow(client, rng):

@@ -75,6 +75,7 @@ def test_less_memory_lowers_the_limits_that_were_not_given(monkeypatch):
     for config in (small, Config(memory_mb=32768)):  # a wide model holds its rows' spread and its components
         assert config.cache_mb * 2**20 >= 16 * config.max_cells
     assert (small.max_heavy, small.max_body_mb) == (1, Limits().max_body_mb)
+    assert small.max_sparse_features < Config(memory_mb=4096).max_sparse_features == 1 << 20
     assert small.max_eigen_size >= 1536  # the width of common embeddings
     assert Config(memory_mb=4096, workers=4).limits == small.limits
     monkeypatch.setenv("PCA_MAX_CELLS", "100000000")

@@ -2,9 +2,6 @@
 
 from functools import partial
 
-from pca_core.arrays import Array
-from pca_core.imputation import estimate
-from pca_core.sparse import Rows, as_dense
 from pca_service.limits import Limits
 from pca_service.operations.fitting.plan import Plan
 from pca_service.operations.fitting.scan import repair
@@ -70,11 +67,7 @@ def fitted_scores(
     limits.check_result(source.rows_used * k, "Leave out return_scores, and send the rows to /transform in parts.")
     labels = Labels(table, options.index_column, limits, source.first, wanted=labelled)
     rows = FeatureRows(table, plan.selection(table), labels, partial(repair, plan), has_target=plan.has_target)
-
-    def score(features: Rows) -> Array:
-        return model.transform(estimate(model, as_dense(features)) if plan.missing == "estimate" else features)
-
-    scores = gather(rows, score, 0, limits)
+    scores = gather(rows, model.transform, 0, limits)
     index = rows.labels.all()
     if labelled and plan.missing == "drop":
         dropped = set(rows.incomplete)

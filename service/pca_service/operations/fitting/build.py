@@ -27,7 +27,7 @@ _MANY_DROPPED, _MANY_FILLED = 0.1, 0.025
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
-def whole_model(rows: RowSet, settings: Settings, parts: Iterable[tuple[Model, Moments]] = ()) -> Model:
+def whole_model(rows: RowSet[Moments], settings: Settings, parts: Iterable[tuple[Model, Moments]] = ()) -> Model:
     """`parts` are the earlier models among the rows, whose outlier limits are to carry over."""
     if has_target := rows.columns.target is not None:
         require_varying_target(rows.moments)
@@ -38,7 +38,9 @@ def whole_model(rows: RowSet, settings: Settings, parts: Iterable[tuple[Model, M
     return calibrate(model, rows.sample, parts)
 
 
-def as_stored(options: NewModel, model: Model, rows: RowSet, reference: StoredModel | None) -> StoredModel:
+def as_stored(
+    options: NewModel, model: Model, rows: RowSet[Moments | None], reference: StoredModel | None
+) -> StoredModel:
     alignment = None
     if reference:
         model, cosines = align(model, reference.model.components[:, order_of(rows.columns, reference)])
@@ -81,7 +83,7 @@ def vectors_among(columns: Columns) -> Vectors | None:
     return list(groups.values())
 
 
-def _about_gaps(rows: RowSet) -> Iterator[FitWarning]:
+def _about_gaps(rows: RowSet[Moments | None]) -> Iterator[FitWarning]:
     count = rows.count
     if rows.fills is None and rows.dropped_rows > _MANY_DROPPED * (
         sent := count + rows.set_aside_rows + rows.dropped_rows

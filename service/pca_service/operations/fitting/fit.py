@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pca_core import InvalidOption, Model, Settings
+from pca_core import InvalidOption, Model, Moments, Settings
 from pca_core.calibrating import calibrate
 from pca_core.fitting import repays_iterating
 from pca_core.lanczos import BASIS_PER_VECTOR
@@ -13,14 +13,14 @@ from pca_service.limits import Limits
 from pca_service.operations.fitting import merge
 from pca_service.operations.fitting.build import as_stored, vectors_among, whole_model
 from pca_service.operations.fitting.plan import Plan
-from pca_service.operations.fitting.reading import read_rows
+from pca_service.operations.fitting.reading import check_rows, read_rows
 from pca_service.operations.fitting.row_set import RowSet
 from pca_service.operations.fitting.source import Source
 from pca_service.registry.registry import Registry
 from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import AnalysisOptions, JobOptions
 
-Fit = tuple[Model, RowSet, Plan]
+Fit = tuple[Model, RowSet[Moments | None], Plan]
 
 # However few components are wanted, the search may take as much memory as this many cells in each dimension would.
 _FEWEST_SEARCHED = 64
@@ -53,15 +53,16 @@ def _fit(
     if not (wanted and (table.is_sparse or (is_quicker and (table.n_rows or 0) * table.width <= limits.max_cells))):
         try:
             rows, plan = read_rows(source, options, settings, validate=validate, sample=sample)
-            return _cut(whole_model(rows, settings), most), rows, plan
+            whole = whole_model(rows, settings)
+            return _cut(whole, most), rows, replace(plan, estimator=whole if plan.missing == "estimate" else None)
         except LimitExceeded:  # how many rows there are may show only as they are read
             if not wanted or table.width <= limits.max_eigen_size:
                 raise
-    rows, plan = read_rows(source, options, settings, sample=sample, leading=True)
-    return calibrate(_search(source, rows, plan, settings, wanted, limits), rows.sample), rows, plan
+    checked, plan = check_rows(source, options, settings, sample=sample)
+    return calibrate(_search(source, checked, plan, settings, wanted, limits), checked.sample), checked, plan
 
 
-def _search(source: Source, rows: RowSet, plan: Plan, settings: Settings, wanted: int, limits: Limits) -> Model:
+def _search(source: Source, rows: RowSet[None], plan: Plan, settings: Settings, wanted: int, limits: Limits) -> Model:
     side = min(rows.count, plan.n_features)
     searched = min(max(BASIS_PER_VECTOR * wanted, _FEWEST_SEARCHED), side)
     limits.check("max_cells", searched * side, "The number of cells in the vectors to be searched", "Ask for fewer.")

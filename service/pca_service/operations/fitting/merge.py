@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pca_core import InvalidOption, Settings
+from pca_core import InvalidOption, Moments, Settings
 from pca_core.interruption import checkpoint
 from pca_service.errors import IncompatibleModels, quote
 from pca_service.limits import Limits
@@ -28,7 +28,7 @@ def merge(options: MergeOptions, registry: Registry, limits: Limits) -> StoredMo
         if other.columns.named and not layout.named:  # the first names seen are those that the rest must match
             layout = other.columns
         orders[other.id] = np.append(order, len(order)) if other.model.has_target else order
-        rows = add(rows, replace(more, taken_moments=more.moments.select(orders[other.id])), limits)
+        rows = add(rows, replace(more, moments=more.moments.select(orders[other.id])), limits)
     reference = registry.get(options.align_to, limits) if options.align_to else None
     # Fetched again one at a time, since together they might not fit in memory.
     models = ((registry.get(model_id, limits).model, order) for model_id, order in orders.items())
@@ -52,7 +52,7 @@ def settings_for_extending(base: StoredModel, options: JobOptions) -> Settings:
     return _with_k(base, options)
 
 
-def add(rows: RowSet, more: RowSet, limits: Limits) -> RowSet:
+def add(rows: RowSet[Moments], more: RowSet[Moments], limits: Limits) -> RowSet[Moments]:
     for part in (rows, more):
         if part.filled_cells:
             raise IncompatibleModels(
@@ -68,7 +68,7 @@ def add(rows: RowSet, more: RowSet, limits: Limits) -> RowSet:
     limits.check_fit(rows.moments.count + more.moments.count, len(rows.columns.features))
     return replace(
         rows,
-        taken_moments=rows.moments + more.moments,
+        moments=rows.moments + more.moments,
         count=rows.count + more.count,
         columns=rows.columns.model_copy(update={"na_values": rows.columns.markers(more.columns.na_values)}),
         batches=rows.batches + more.batches,
@@ -78,7 +78,7 @@ def add(rows: RowSet, more: RowSet, limits: Limits) -> RowSet:
     )
 
 
-def _name(rows: RowSet) -> str:
+def _name(rows: RowSet[Moments]) -> str:
     return repr(rows.parents[0]) if rows.parents else "The new table"
 
 

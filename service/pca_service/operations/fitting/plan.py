@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pca_core import Model
 from pca_core.preprocessing import Step
 from pca_core.regression import FoldOrder
 from pca_service.registry.stored import Filling
@@ -30,6 +31,8 @@ class Plan:
     """Take no moments: the leading components are to be found from products with the rows."""
     extends: bool = False
     """The rows are added to a model's, so their gaps cannot be filled."""
+    estimator: Model | None = None
+    """Once rows with missing=estimate are fitted: the model with every component, which can estimate their gaps."""
     part_rows: tuple[int, ...] = ()
     """How many usable rows each part of the source has. Contiguous folds need to know."""
 

@@ -4,6 +4,7 @@ import contextlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from pca_core import InvalidData, Moments, Settings
 from pca_core.preprocessing import RefusedRow, Step, preprocess
 from pca_core.sampling import Sample
 from pca_service.errors import InvalidCell, quote, shorten
+from pca_service.findings import FitWarning
 from pca_service.operations.fitting.build import vectors_among
 from pca_service.operations.fitting.held_rows import sum_held_rows
 from pca_service.operations.fitting.plan import Plan
@@ -22,6 +24,8 @@ from pca_service.tables.columns import Columns
 from pca_service.tables.roles import Roles
 from pca_service.tables.table import CellKind, Piece, Table
 
+_Taken = TypeVar("_Taken", Moments, None)
+
 
 def read_rows(
     source: Source,
@@ -31,9 +35,33 @@ def read_rows(
     *,
     validate: bool = False,
     sample: bool = False,
-    leading: bool = False,
-) -> tuple[RowSet, Plan]:
+) -> tuple[RowSet[Moments], Plan]:
     """`fixed` columns are looked for; otherwise they are chosen. To `validate` a target, rows are dealt into folds."""
+    plan, result, columns, warnings = _scan(source, options, settings, fixed, validate=validate, sample=sample)
+    sent = sum(result.part_rows) + result.dropped_rows
+    moments, plan = sum_held_rows(result, plan, vectors_among(columns)) if plan.holds_rows else (total(result), plan)
+    rows = _row_set(moments, plan, result, columns, warnings)
+    return replace(rows, set_aside_rows=sent - rows.dropped_rows - rows.count), plan
+
+
+def check_rows(
+    source: Source, options: AnalysisOptions, settings: Settings, *, sample: bool
+) -> tuple[RowSet[None], Plan]:
+    """Like `read_rows`, but takes no moments: the leading components are to be found from products with the rows."""
+    plan, result, columns, warnings = _scan(source, options, settings, None, sample=sample, leading=True)
+    return _row_set(None, plan, result, columns, warnings), plan
+
+
+def _scan(
+    source: Source,
+    options: AnalysisOptions,
+    settings: Settings,
+    fixed: Columns | None,
+    *,
+    sample: bool,
+    validate: bool = False,
+    leading: bool = False,
+) -> tuple[Plan, Scan, Columns, list[FitWarning]]:
     table, roles = source.table, Roles(source.table, source.first, options, fixed)
 
     def plan_for(positions: list[int]) -> Plan:
@@ -63,29 +91,25 @@ def read_rows(
     if positions != plan.positions:
         result = source.scan(plan := plan_for(positions))
     _require_usable(table, plan, result)
-    usable, dropped_before = sum(result.part_rows), result.dropped_rows
-    moments: Moments | None
-    if plan.holds_rows:
-        moments, plan = sum_held_rows(result, plan, vectors_among(columns))
-    else:
-        if (settled := _settle(plan, result)) != plan:
-            result = source.scan(plan := settled)
-            _require_usable(table, plan, result)
-        moments = None if leading else total(result)
-    rows = RowSet(
+    if not plan.holds_rows and (settled := _settle(plan, result)) != plan:
+        result = source.scan(plan := settled)
+        _require_usable(table, plan, result)
+    return plan, result, columns, warnings
+
+
+def _row_set(moments: _Taken, plan: Plan, result: Scan, columns: Columns, warnings: list[FitWarning]) -> RowSet[_Taken]:
+    return RowSet(
         moments,
-        moments.count if moments else usable,
+        moments.count if moments else sum(result.part_rows),
         columns,
         batches=[secrets.token_hex(8)],
         dropped_rows=result.dropped_rows,
         filled_cells=int(np.sum(result.filled)),
-        set_aside_rows=usable + dropped_before - result.dropped_rows - moments.count if moments else 0,
         fills=plan.fills,
         warnings=warnings,
         folds=list(result.folds.values()) if plan.folds else (),
         sample=Sample.joined(result.samples) if result.samples else None,
     )
-    return rows, plan
 
 
 def _some_values(piece: Piece, positions: list[int], steps: Sequence[Step], n_features: int) -> list[float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from pca_core import Moments
 from pca_core.sampling import Sample
@@ -9,10 +10,12 @@ from pca_service.findings import FitWarning
 from pca_service.registry.stored import Filling, StoredModel
 from pca_service.tables.columns import Columns
 
+MomentsT = TypeVar("MomentsT", bound=Moments | None, covariant=True)
+
 
 @dataclass(frozen=True)
-class RowSet:
-    taken_moments: Moments | None
+class RowSet(Generic[MomentsT]):
+    moments: MomentsT
     """None for rows whose leading components are found without them."""
     count: int
     columns: Columns
@@ -27,13 +30,8 @@ class RowSet:
     folds: Sequence[Moments] = ()
     sample: Sample | None = None
 
-    @property
-    def moments(self) -> Moments:
-        assert self.taken_moments is not None
-        return self.taken_moments
-
-    @classmethod
-    def of(cls, stored: StoredModel) -> "RowSet":
+    @staticmethod
+    def of(stored: StoredModel) -> "RowSet[Moments]":
         kept = stored.history.model_dump(include={"batches", "dropped_rows", "filled_cells", "set_aside_rows", "fills"})
         moments = stored.model.require_moments("adding rows to it")
-        return cls(moments, moments.count, stored.columns, parents=[stored.id], **kept)
+        return RowSet(moments, moments.count, stored.columns, parents=[stored.id], **kept)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pca_core import Moments
 from pca_core.arrays import Array
+from pca_core.imputation import estimate
 from pca_core.interruption import checkpoint
 from pca_core.regression import contiguous_folds, shuffled_folds
 from pca_core.sampling import Sample, gathered
@@ -100,7 +101,7 @@ def scan(
 
 def check_size(plan: Plan, rows: int, limits: Limits) -> None:
     if not plan.leading:
-        limits.check_fit(rows, plan.n_features)
+        limits.check_fit(rows, plan.n_features, could_truncate=not (plan.holds_rows or plan.has_target or plan.extends))
     if plan.holds_rows:
         what = f"{'robust' if plan.robust else 'missing=estimate'} holds the table in memory, and its number of cells"
         limits.check("max_cells", rows * len(plan.positions), what, "Fit a sample of the rows, or do without it.")
@@ -121,6 +122,8 @@ def total(result: Scan) -> Moments:
 def repair(plan: Plan, matrix: Array, missing: NDArray[np.bool]) -> Array:
     if plan.missing == "drop":
         return matrix[~missing.any(axis=1)]
+    if plan.estimator:
+        return estimate(plan.estimator, matrix[:, : plan.n_features])
     return matrix if plan.fill is None else np.where(missing, plan.fill, matrix)
 
 
