@@ -295,7 +295,7 @@ def test_a_cut_list_of_outliers_says_so_and_names_stay_apart():
     names = [f"temperature_sensor_{i:02}_celsius" for i in range(40)]
     rows = pd.DataFrame(noise(150, 40), columns=names)
     page = Page(drawn(fitted(rows), rows + 50, n_components=2))
-    assert "These are the worst 8 of the 150. Show 92 more." in page.text("outliers")
+    assert "These are the worst 10 of the 150. Show 90 more." in page.text("outliers")
     assert "The list ends after 100 rows." in page.text("outliers")
     assert len(page.table("outliers")) == 100
     for section in ("biplot", "loadings"):

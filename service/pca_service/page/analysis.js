@@ -3,7 +3,7 @@
 import { Columns } from "./columns.js";
 import { ask, byId, download } from "./dom.js";
 import { modelLink } from "./models.js";
-import { form, formOptions, offerColours, remedyFor } from "./options.js";
+import { form, formOptions, offerColours, remedyFor, resetForm } from "./options.js";
 import { hideReport, markReportStale, showReport } from "./report.js";
 import { request, requestJson } from "./service.js";
 import { clearNotices, run, showProblem } from "./tasks.js";
@@ -19,8 +19,7 @@ export class Analysis {
   constructor(file) {
     this.file = file;
     this.#name = modelName(file.name);
-    form.reset();
-    for (const details of form.querySelectorAll("details")) details.open = false;
+    resetForm();
     this.#forgetColumns();
     form.onchange = ({ target }) => {
       if ("renames" in target.dataset) this.#forgetColumns();
@@ -59,7 +58,6 @@ export class Analysis {
     await showReport(preview.report, this.#name, task.signal);
     this.#columns.update(preview);
     offerColours(this.#columns);
-    // These act on what is shown, whatever the form says by then.
     const fit = options.filter(([name]) => name !== "color_by");
     byId("download-scores").onclick = () => this.#downloadScores(fit, preview.n_components);
     byId("save").onclick = () => this.#save(fit);
@@ -70,14 +68,15 @@ export class Analysis {
     }
   }
 
-  #remedies({ type, column, suggestions = [] }) {
+  #remedies({ type, status, column, suggestions = [] }) {
     const remedies = suggestions.filter(({ option }) => option in form.elements).map(remedyFor);
     // A problem gives only the start of a very long name.
     if (type === "/problems/invalid-cell" && column !== undefined && !column.endsWith("...")) {
       const apply = () => this.#columns.choose([column], false);
       remedies.push({ label: "Leave the column out", code: `exclude=${column}`, apply });
     }
-    if (!remedies.length && !this.#columns.names.length) form.querySelector("details").open = true;
+    const wasNeverRead = [400, 422].includes(status) && !this.#columns.names.length;
+    if (wasNeverRead && !remedies.length) byId("reading").open = true;
     return remedies;
   }
 

@@ -3,7 +3,7 @@
 import { byId, count, element } from "./dom.js";
 
 const MOST_LISTED = 300; // a table may have a million
-const FEW = 12; // so many need no search
+const FEW = 9; // so many fit without scrolling, and need no search
 const NEVER_NUMBERS = new Set(["text", "empty"]);
 
 export class Columns {
@@ -94,6 +94,6 @@ export const shownName = (name) => name.trim() || "(no name)";
 
 function item(name, reason, state) {
   const box = element("input", { type: "checkbox", value: name, ...state });
-  const text = [element("bdi", {}, shownName(name)), element("span", { className: "reason" }, reason)];
+  const text = [element("bdi", {}, shownName(name)), element("span", { className: "badge" }, reason)];
   return element("li", {}, element("label", { className: "tick" }, box, ...text));
 }

@@ -7,6 +7,21 @@ const MOST_COLOURS = 1000;
 
 export const form = byId("options");
 form.onsubmit = (event) => event.preventDefault();
+form.addEventListener("change", countHidden);
+
+export function resetForm() {
+  form.reset();
+  for (const group of form.querySelectorAll("details")) group.open = false;
+  countHidden();
+}
+
+/** A closed group says how many of its options are set. */
+function countHidden() {
+  for (const group of form.querySelectorAll("details")) {
+    const set = [...group.querySelectorAll("[name]")].filter((field) => field.value).length;
+    group.querySelector(".badge").textContent = set ? `${set} set` : "";
+  }
+}
 
 /** As [name, value] pairs. */
 export function formOptions() {
@@ -44,7 +59,6 @@ export function remedyFor({ option, value }) {
     apply() {
       const earlier = "list" in field.dataset && field.value ? [field.value] : [];
       field.value = [...earlier, ...values].join("\n");
-      field.closest("details")?.setAttribute("open", "");
       field.dispatchEvent(new Event("change", { bubbles: true }));
     },
   };

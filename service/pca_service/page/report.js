@@ -17,16 +17,15 @@ export async function showReport(html, name, signal) {
   root.className = "framed";
   root.innerHTML = html;
   byId("download-report").onclick = () => download(new Blob([html], { type: "text/html" }), `${name}-report.html`);
-  setState({ isShown: true });
+  setState("shown");
 }
 
-export const hideReport = () => setState({ isShown: false });
+export const hideReport = () => setState("hidden");
+export const markReportStale = () => setState("stale");
 
-export function markReportStale() {
-  byId("report").ariaBusy = "true";
-}
-
-function setState({ isShown }) {
-  byId("report").ariaBusy = "false";
-  byId("report").hidden = byId("actions").hidden = !isShown;
+/** Nothing can be saved or downloaded from a report that no longer matches the options beside it. */
+function setState(state) {
+  byId("report").ariaBusy = state === "stale";
+  for (const button of byId("actions").children) button.disabled = state === "stale";
+  if (state !== "stale") byId("report").hidden = byId("actions").hidden = state === "hidden";
 }

@@ -86,5 +86,5 @@ def _width(label: str) -> float:
 def _draw_arrow(axes: Axes, label: str, tip: Array, centre: Array, size: Array) -> None:
     stroke = {"arrowstyle": "-|>", "color": INK, "lw": 0.9, "shrinkA": 0, "shrinkB": 0}
     axes.annotate("", tuple(tip), (0, 0), arrowprops=stroke)
-    axes.plot(*zip(tip, nearest_in_box(tip, centre, size), strict=True), color=SLATE, lw=0.7, ls=":")
+    axes.plot(*zip(tip, nearest_in_box(tip, centre, size), strict=True), color=SLATE, lw=0.8, ls=(0, (1.5, 1.2)))
     axes.annotate(label, tuple(centre), size=_FONT_SIZE, ha="center", va="center")

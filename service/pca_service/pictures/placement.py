@@ -1,15 +1,27 @@
 """Finding room for arrows' labels where they cover nothing. Lengths are in points, from a plot's lower left corner."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 
 _CELL = 2.0  # the side of a square of the grid on which room is kept track of
-_STEPS = np.linspace(0, 1, 120)[:, None]  # along a line, and close enough to miss no square of an arrow
-_MOST_TRIED = 400  # places for a label whose line might avoid the other labels
+_CLEARANCE = 6.0  # around a tip, so that a line shows which of several close tips a label belongs to
+_STEPS = np.linspace(0, 1, 100)[:, None]  # along a line, and close enough to miss no square of an arrow
+_MOST_TRIED = 200  # places for a label whose line might avoid the other labels
+_MOST_ORDERS = 4
+_GOOD_ENOUGH = 80  # the cost of a label some three lines of text from its tip
+_CROSSING = 200  # a line through another label is worse than a long one
 
 Grid = NDArray[np.bool]
+
+
+class _Layout(NamedTuple):
+    centres: Array
+    costs: Array
+    """How badly each label is placed, as a length of line."""
 
 
 def place_labels(plot: Array, dots: Array, radius: float, tips: Array, sizes: Array) -> Array | None:
@@ -17,25 +29,40 @@ def place_labels(plot: Array, dots: Array, radius: float, tips: Array, sizes: Ar
 
     No box covers a dot, another box, or an arrow from the plot's centre to a tip.
     """
-    shape = tuple((plot // _CELL).astype(int))
-    taken, labelled = np.zeros(shape, bool), np.zeros(shape, bool)
-    for dot in np.concatenate([dots, tips]):
+    taken = np.zeros((plot // _CELL).astype(int), bool)
+    for dot in dots:
         taken[_squares(dot - radius, dot + radius)] = True
     for tip in tips:
-        taken[_along(plot / 2, tip, shape)] = True
-    centres = []
-    for tip, size in zip(tips, sizes, strict=True):
+        taken[_squares(tip - _CLEARANCE, tip + _CLEARANCE)] = taken[_along(plot / 2, tip, taken.shape)] = True
+    order, layouts = list(range(len(tips))), []
+    for _ in range(_MOST_ORDERS):
+        if (layout := _place_in_order(order, taken.copy(), plot / 2, tips, sizes)) is None:
+            break
+        layouts.append(layout)
+        worst = int(layout.costs.argmax())
+        if layout.costs[worst] < _GOOD_ENOUGH or worst == order[0]:
+            break
+        order.sort(key=lambda label: label != worst)  # it chooses first next time
+    return min(layouts, key=lambda layout: layout.costs.sum()).centres if layouts else None
+
+
+def _place_in_order(order: list[int], taken: Grid, origin: Array, tips: Array, sizes: Array) -> _Layout | None:
+    layout, labelled = _Layout(np.zeros_like(tips), np.zeros(len(tips))), np.zeros_like(taken)
+    for label in order:
+        tip, size = tips[label], sizes[label]
         if not len(free := _free_centres(taken, size)):
             return None
-        ends = nearest_in_box(tip, free, size)
-        # Of the places that touch the tip, the one straight ahead reads best.
-        ahead = tip + (tip - plot / 2) / np.hypot(*(tip - plot / 2)) * size / 2
-        nearest = np.argsort(np.hypot(*(ends - tip).T) + np.hypot(*(free - ahead).T) / 4, kind="stable")[:_MOST_TRIED]
-        best = nearest[labelled[_along(tip, ends[nearest, None], shape)].any(axis=1).argmin()]
+        ends, heading = nearest_in_box(tip, free, size), (tip - origin) / np.hypot(*(tip - origin))
+        # A line that turns back would run along the arrows, so one that goes on ahead may be three times as long.
+        costs = 2 * np.hypot(*(ends - tip).T) - (ends - tip) @ heading
+        costs += np.hypot(*(free - tip - heading * size / 2).T) / 4  # among equals, the box straight ahead
+        tried = np.argsort(costs)[:_MOST_TRIED]
+        costs[tried] += _CROSSING * labelled[_along(tip, ends[tried, None], taken.shape)].any(axis=1)
+        best = tried[costs[tried].argmin()]
         box = _squares(free[best] - size / 2, free[best] + size / 2)
-        taken[box] = labelled[box] = taken[_along(tip, ends[best], shape)] = True
-        centres.append(free[best])
-    return np.array(centres)
+        taken[box] = labelled[box] = taken[_along(tip, ends[best], taken.shape)] = True
+        layout.centres[label], layout.costs[label] = free[best], costs[best]
+    return layout
 
 
 def nearest_in_box(point: Array, centre: Array, size: Array) -> Array:

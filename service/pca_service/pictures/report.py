@@ -29,7 +29,7 @@ from pca_service.tables.values import Value
 _MOST_COMPONENTS = 6
 _MOST_FEATURES = 30
 _MOST_POINTS = 1500
-_MOST_LISTED, _LISTED_AT_FIRST = 100, 8
+_MOST_LISTED, _LISTED_AT_FIRST = 100, 10
 
 
 @dataclass(frozen=True, eq=False)
