@@ -270,9 +270,9 @@ def test_hostile_text_stays_text_and_nothing_is_fetched():
 @pytest.mark.parametrize(
     ("at_fit", "in_report", "shown", "said"),
     [
-        ("drop", None, 58, "2 rows with gaps are left out."),
-        ("estimate", "drop", 58, "2 rows with gaps are left out."),
-        ("drop", "mean", 59, "1 row with no measurements is left out. A hollow point had gaps, which were filled"),
+        ("drop", None, 58, "2 rows with gaps are left out, which leaves 58."),
+        ("estimate", "drop", 58, "2 rows with gaps are left out, which leaves 58."),
+        ("drop", "mean", 59, "1 row with no measurements is left out, which leaves 59. A hollow point had gaps"),
     ],
 )
 def test_rows_with_gaps_are_left_out_or_marked_and_the_rest_keep_their_numbers(gappy, at_fit, in_report, shown, said):
@@ -298,9 +298,9 @@ def test_a_cut_list_of_outliers_says_so_and_names_stay_apart():
     assert "These are the worst 10 of the 150. Show 90 more." in page.text("outliers")
     assert "The list ends after 100 rows." in page.text("outliers")
     assert len(page.table("outliers")) == 100
-    for section in ("biplot", "loadings"):
+    for section, count in (("biplot", 11), ("loadings", 3)):
         labels = [text for text in captions(page.image(section)) if "…" in text]
-        assert len({re.search(r"…(\d\d)…", label)[1] for label in labels}) == len(labels) >= 5
+        assert len({re.search(r"…(\d\d)…", label)[1] for label in labels}) == len(labels) >= count
 
 
 @given(st.lists(st.text("ab01_…", max_size=4), min_size=1, max_size=30, unique=True), st.integers(12, 40))

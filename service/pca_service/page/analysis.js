@@ -8,7 +8,9 @@ import { hideReport, markReportStale, showReport } from "./report.js";
 import { request, requestJson } from "./service.js";
 import { clearNotices, run, showProblem } from "./tasks.js";
 
-const PAUSE_MS = 250; // so that a few ticks in a row make one request
+// So that a few ticks or keys in a row make one request.
+const TICKING_PAUSE_MS = 250;
+const TYPING_PAUSE_MS = 700;
 
 export class Analysis {
   #name;
@@ -21,9 +23,9 @@ export class Analysis {
     this.#name = modelName(file.name);
     resetForm();
     this.#forgetColumns();
-    form.onchange = ({ target }) => {
-      if ("renames" in target.dataset) this.#forgetColumns();
-      this.#refresh();
+    form.oninput = (event) => {
+      if ("renames" in event.target.dataset) this.#forgetColumns();
+      this.#refresh(event.inputType ? TYPING_PAUSE_MS : 0);
     };
   }
 
@@ -34,7 +36,7 @@ export class Analysis {
   }
 
   #forgetColumns() {
-    this.#columns = new Columns(() => this.#refresh(PAUSE_MS));
+    this.#columns = new Columns(() => this.#refresh(TICKING_PAUSE_MS));
     offerColours(this.#columns);
   }
 

@@ -10,16 +10,19 @@ export class Columns {
   names = [];
   /** Why the service leaves a column out unless it is told otherwise. */
   #reasons = new Map();
-  /** Of a transposed file: its own columns that did not become rows. */
-  #setAside = [];
+  /** Of a transposed file: its own columns that did not become rows, and why. */
+  #setAside = new Map();
   /** Whether a column is wanted, where the user and the service disagree. */
   #choices = new Map();
+  #boxes = [];
   #onChange;
 
   constructor(onChange) {
     this.#onChange = onChange;
     byId("column-filter").value = "";
     byId("column-filter").oninput = () => this.#render();
+    byId("column-list").replaceChildren();
+    byId("column-list").onchange = ({ target }) => this.choose([target.value], target.checked);
     byId("tick-all").onclick = () => this.choose(this.#found().filter((name) => !this.#reasons.has(name)), true);
     byId("tick-none").onclick = () => this.choose(this.#found(), false);
     this.#render();
@@ -28,9 +31,9 @@ export class Columns {
   update({ columns, ignored_columns }) {
     const known = new Set(columns);
     this.names = [...known];
-    this.#setAside = ignored_columns.filter(({ name }) => !known.has(name));
     const isChosen = ([name]) => this.#choices.has(name);
     const reasons = ignored_columns.map(({ name, reason }) => [name, reason]);
+    this.#setAside = new Map(reasons.filter(([name]) => !known.has(name)));
     this.#reasons = new Map([...[...this.#reasons].filter(isChosen), ...reasons.filter((entry) => !isChosen(entry))]);
     this.#render();
   }
@@ -65,9 +68,7 @@ export class Columns {
   }
 
   #render() {
-    const list = byId("column-list");
     const [all, found] = [this.#all(), this.#found()];
-    const focused = list.contains(document.activeElement) ? document.activeElement.value : null;
     const features = this.names.filter(this.isFeature).length;
     // In a long list, the columns that were left out would be lost.
     if (all.length > FEW) found.sort((a, b) => this.#reasons.has(b) - this.#reasons.has(a));
@@ -76,24 +77,28 @@ export class Columns {
     byId("column-count").textContent = this.names.length ? `${count(features)} of ${count(all.length)} are features` : "";
     byId("columns-cut").textContent =
       found.length > MOST_LISTED ? `Showing ${MOST_LISTED} of ${count(found.length)}. Search to find the others.` : "";
-    list.replaceChildren(
-      ...this.#setAside.slice(0, MOST_LISTED).map(({ name, reason }) => item(name, reason, { disabled: true })),
-      ...found.slice(0, MOST_LISTED).map((name) => this.#item(name)),
-    );
-    [...list.querySelectorAll("input")].find(({ value }) => value === focused)?.focus({ preventScroll: true });
+    const listed = [...this.#setAside.keys(), ...found].slice(0, MOST_LISTED);
+    // The boxes stay if they can, so that neither the focus nor a click that has begun is lost.
+    const isSame = listed.length === this.#boxes.length && listed.every((name, i) => name === this.#boxes[i].value);
+    if (!isSame) {
+      this.#boxes = listed.map((value) => element("input", { type: "checkbox", value }));
+      byId("column-list").replaceChildren(...this.#boxes.map(item));
+    }
+    for (const box of this.#boxes) this.#show(box);
   }
 
-  #item(name) {
-    const [checked, reason] = [this.isFeature(name), this.#reasons.get(name)];
-    const onchange = ({ target }) => this.choose([name], target.checked);
-    return item(name, checked ? "" : (reason ?? "excluded"), { checked, disabled: NEVER_NUMBERS.has(reason), onchange });
+  #show(box) {
+    const isSetAside = this.#setAside.has(box.value);
+    const reason = this.#setAside.get(box.value) ?? this.#reasons.get(box.value);
+    box.checked = !isSetAside && this.isFeature(box.value);
+    box.disabled = isSetAside || NEVER_NUMBERS.has(reason);
+    box.parentElement.querySelector(".badge").textContent = box.checked ? "" : (reason ?? "excluded");
   }
 }
 
 export const shownName = (name) => name.trim() || "(no name)";
 
-function item(name, reason, state) {
-  const box = element("input", { type: "checkbox", value: name, ...state });
-  const text = [element("bdi", {}, shownName(name)), element("span", { className: "badge" }, reason)];
+function item(box) {
+  const text = [element("bdi", {}, shownName(box.value)), element("span", { className: "badge" })];
   return element("li", {}, element("label", { className: "tick" }, box, ...text));
 }

@@ -7,7 +7,7 @@ const MOST_COLOURS = 1000;
 
 export const form = byId("options");
 form.onsubmit = (event) => event.preventDefault();
-form.addEventListener("change", countHidden);
+form.addEventListener("input", countHidden);
 
 export function resetForm() {
   form.reset();
@@ -59,7 +59,7 @@ export function remedyFor({ option, value }) {
     apply() {
       const earlier = "list" in field.dataset && field.value ? [field.value] : [];
       field.value = [...earlier, ...values].join("\n");
-      field.dispatchEvent(new Event("change", { bubbles: true }));
+      field.dispatchEvent(new Event("input", { bubbles: true }));
     },
   };
 }

@@ -10,10 +10,10 @@ from pca_core.arrays import Array
 _CELL = 2.0  # the side of a square of the grid on which room is kept track of
 _CLEARANCE = 6.0  # around a tip, so that a line shows which of several close tips a label belongs to
 _STEPS = np.linspace(0, 1, 100)[:, None]  # along a line, and close enough to miss no square of an arrow
-_MOST_TRIED = 200  # places for a label whose line might avoid the other labels
+_MOST_TRIED = 200  # places for a label: all the best, and ever fewer of the worse
 _MOST_ORDERS = 4
 _GOOD_ENOUGH = 80  # the cost of a label some three lines of text from its tip
-_CROSSING = 200  # a line through another label is worse than a long one
+_MISLEADING = 200  # the cost of a line through another label, or of lying far closer to another arrow's tip
 
 Grid = NDArray[np.bool]
 
@@ -56,8 +56,10 @@ def _place_in_order(order: list[int], taken: Grid, origin: Array, tips: Array, s
         # A line that turns back would run along the arrows, so one that goes on ahead may be three times as long.
         costs = 2 * np.hypot(*(ends - tip).T) - (ends - tip) @ heading
         costs += np.hypot(*(free - tip - heading * size / 2).T) / 4  # among equals, the box straight ahead
-        tried = np.argsort(costs)[:_MOST_TRIED]
-        costs[tried] += _CROSSING * labelled[_along(tip, ends[tried, None], taken.shape)].any(axis=1)
+        tried = np.argsort(costs)[np.geomspace(1, len(costs), _MOST_TRIED).astype(int) - 1]
+        crosses = labelled[_along(tip, ends[tried, None], taken.shape)].any(axis=1)
+        to_tips = np.linalg.norm(nearest_in_box(tips, free[tried, None], size) - tips, axis=2)
+        costs[tried] += _MISLEADING * (crosses | (to_tips[:, label] > 2 * to_tips.min(axis=1)))
         best = tried[costs[tried].argmin()]
         box = _squares(free[best] - size / 2, free[best] + size / 2)
         taken[box] = labelled[box] = taken[_along(tip, ends[best], taken.shape)] = True

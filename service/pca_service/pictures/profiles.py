@@ -8,6 +8,7 @@ from pca_service.pictures.canvas import BLUE
 from pca_service.pictures.text import short_names
 
 _MOST_STEPS = 500
+_LONGEST_OF_FIVE, _LONGEST_OF_THREE = 8, 16  # names that fit side by side along the axis
 
 
 def draw_profiles(figure: Figure, loadings: Array, features: list[str]) -> None:
@@ -21,5 +22,10 @@ def draw_profiles(figure: Figure, loadings: Array, features: list[str]) -> None:
         axes.stairs(high, edges, baseline=low, fill=True, color=BLUE)
         axes.set(ylabel=f"PC{number}", yticks=[0], xmargin=0)
     ticks = np.linspace(0, len(features) - 1, 5).astype(int)
-    panels[-1].set_xticks(ticks, short_names(features, ticks, 12))
+    if any(len(features[tick]) > _LONGEST_OF_FIVE for tick in ticks):
+        ticks = ticks[::2]
+    panels[-1].set_xticks(ticks, short_names(features, ticks, _LONGEST_OF_THREE), size=9)
+    first, *_, last = panels[-1].get_xticklabels()
+    first.set_horizontalalignment("left")
+    last.set_horizontalalignment("right")
     panels[-1].set_xlabel("Feature")

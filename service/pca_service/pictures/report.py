@@ -115,7 +115,7 @@ def _rows_section(model: Model, features: list[str], rows: ReportRows) -> dict[s
         "flagged": len(flagged),
         "worst": list(zip(flagged[listed].tolist(), causes, strict=True)),
         "at_first": _LISTED_AT_FIRST,
-        "blamed_names": dict(zip(blamed, short_names(features, blamed, 32), strict=True)),
+        "blamed_names": dict(zip(blamed, short_names(features, blamed, 24), strict=True)),
         "biplot": _image(lambda figure: draw_biplot(figure, model, features, points)),
         "chart": _image(lambda figure: draw_outlier_chart(figure, multiples[:, charted], rows.at[charted])),
     }

@@ -37,7 +37,8 @@ def _apart(names: list[str], limit: int) -> Iterable[tuple[str, str]]:
     for name in names:
         middle = _ends(name[len(head) : len(name) - len(tail)], limit - 4)
         room = limit - len(middle) - 2
-        yield name, f"{head[: room - room // 3]}…{middle}…{tail[max(0, len(tail) - room // 3) :]}"
+        end = tail[max(0, len(tail) - room // 2) :].lstrip("_-. ")
+        yield name, f"{head[: room - len(end)]}…{middle}…{end}"
 
 
 def _common_start(texts: list[str]) -> str:

@@ -1,0 +1,61 @@
+"""Chromium, and services for it to visit. Without Chromium these tests are skipped.
+
+To keep screenshots: SCREENSHOTS=folder pytest tests/browser
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.browser.visits import DESKTOP, KEY, READ_KEY
+from tests.server import serving
+
+# So that it calls no host but the service.
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+_is_local = re.compile(r"data:|(blob:)?http://(127\.0\.0\.1|localhost):").match
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("Chromium is not on PATH, so the page and the downloads from /docs were not tested")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=_QUIET)
+
+
+@pytest.fixture(scope="package")
+def guarded(browser):
+    """Has keys, and is served under /pca."""
+    with serving("memory", "--root-path", "/pca", PCA_API_KEY=KEY, PCA_READ_KEY=READ_KEY) as server:
+        server.client.headers["authorization"] = f"Bearer {KEY}"
+        yield server
+
+
+@pytest.fixture
+def page(browser, request):
+    """A new profile, which fails the test on a script's error, a breach of policy or a request to another host."""
+    faults = []
+    with browser.new_context(viewport=DESKTOP) as context:
+        context.on("weberror", lambda fault: faults.append(fault.error))
+        context.on(
+            "console", lambda line: line.type == "error" and "status of" not in line.text and faults.append(line)
+        )
+        context.on("request", lambda sent: _is_local(sent.url) or faults.append(sent))
+        yield (page := context.new_page())
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
+    assert faults == []
