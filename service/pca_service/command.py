@@ -81,7 +81,7 @@ def _serve(config: Config) -> None:
         os.environ.setdefault("TMPDIR", "/var/tmp")
     host = f"[{config.host}]" if ":" in config.host else config.host
     print(
-        f"pca-service {version('pca-service')}: http://{host}:{config.port}{config.root_path}/docs, "
+        f"pca-service {version('pca-service')}: http://{host}:{config.port}{config.root_path}/, "
         f"with models in {config.registry_folder or config.registry}",
         file=sys.stderr,
     )
