@@ -161,6 +161,10 @@ class Client:
     def job(self, job_id: str) -> Job:
         return Job(self._connection, self._connection.get(f"/jobs/{in_path(job_id)}"))
 
+    def jobs(self) -> list[Job]:
+        """Every job that the service has a record of, newest first."""
+        return [Job(self._connection, record) for record in self._listing("jobs", {})]
+
     def ready(self) -> bool:
         """Whether the service answers now, and can use its registry."""
         try:

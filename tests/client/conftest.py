@@ -5,7 +5,7 @@ import pytest
 from pca_client import Client
 from tests.server import serving
 
-KEY = "a-secret-key"
+KEY, READ_KEY = "a-secret-key", "a-read-key"
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def output_root(tmp_path_factory):
 def strict_server(data_root, output_root, tmp_path_factory):
     """It has a key, runs jobs, and gives only small replies."""
     flags = ("--data-root", data_root, "--output-root", output_root, "--max-result-cells", 2000)
-    with serving(tmp_path_factory.mktemp("registry"), *flags, PCA_API_KEY=KEY) as running:
+    with serving(tmp_path_factory.mktemp("registry"), *flags, PCA_API_KEY=KEY, PCA_READ_KEY=READ_KEY) as running:
         yield running
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pca_client import Client, errors
-from tests.client.conftest import KEY
+from tests.client.conftest import KEY, READ_KEY
 from tests.client.network import LOST_REPLY, Unreliable
 
 BUSY = httpx.Response(
@@ -25,6 +25,14 @@ def test_the_key_is_given_or_in_the_environment(strict_server, monkeypatch, paus
     assert (refusal.value.status, bool(refusal.value.request_id), pauses) == (401, True, [])
     monkeypatch.setenv("PCA_API_KEY", KEY + "\n")
     assert Client(strict_server.url + "/").aliases() == {}
+
+
+def test_the_read_key_is_enough_to_score_and_to_decompose(strict_server, strict, rows):
+    reader, model = Client(strict_server.url, READ_KEY), strict.fit(rows)
+    assert np.array_equal(reader.model(model).transform(rows), model.transform(rows))
+    assert np.array_equal(reader.decompose(rows).components, model.components())
+    with pytest.raises(errors.Forbidden):
+        reader.fit(rows)
 
 
 def test_a_large_body_is_sent_whole_again_after_the_pause_asked_for(server, rng, tmp_path, pauses):

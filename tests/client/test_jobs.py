@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from pca_client import Client, errors
 from pca_service.schemas import replies
 from tests.client.conftest import KEY
-from tests.client.network import Unreliable
+from tests.client.network import LOST_REPLY, Unreliable
 
 
 @pytest.fixture
@@ -29,6 +29,13 @@ def test_files_are_fitted_and_scored(strict, frame, source, output_root, capsys)
     with pytest.raises(errors.DestinationTaken):
         strict.submit(source, **scoring).wait()
     assert fit.cancel().state == "succeeded"
+
+
+def test_a_lost_reply_never_makes_a_second_job(strict_server, strict, source, pauses):
+    before = {job.job_id for job in strict.jobs()}
+    job = Client(strict_server.url, KEY, transport=Unreliable(LOST_REPLY)).submit(source).wait()
+    assert [each.job_id for each in strict.jobs() if each.job_id not in before] == [job.job_id]
+    assert len(pauses) == 1
 
 
 def test_a_failed_job_raises_its_own_error(strict, frame, data_root):
