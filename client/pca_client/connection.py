@@ -130,7 +130,7 @@ def _refusal(response: httpx.Response) -> Problem:
 
 
 def _as_form(pairs: list[tuple[str, str]], body: Body) -> Body:
-    """httpx's own forms need the file in one piece, and draw a new boundary for each try."""
+    """httpx's own forms would need the table copied into one piece."""
     boundary = secrets.token_hex(16)
     opening = f"--{boundary}\r\nContent-Disposition: form-data; name="
     head = "".join(f'{opening}"{name}"\r\n\r\n{value}\r\n' for name, value in pairs)
