@@ -27,6 +27,8 @@ elif library == "scanpy":
 elif library == "PROPACK":
     from scipy.sparse.linalg import LinearOperator, svds
 
+    rows = rows.astype(np.float64, copy=False)  # it is the measure of the others' errors
+
     def fit(rows):
         mean = np.asarray(rows.mean(axis=0)).ravel()
         centred = LinearOperator(

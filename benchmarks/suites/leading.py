@@ -27,6 +27,7 @@ SHAPES = [
     (100_000, 50_000, 10_000_000, 100),
     (12_000, 8_000, None, 50),
 ]
+_WIDE = (15_000, 110_000, 14_000_000, 40)  # unlike those, and left out of their mean
 _WIDEST_FOR_FAISS = 2_000  # it decomposes the whole covariance, which takes minutes beyond this
 
 
@@ -36,6 +37,7 @@ def run(report: Report) -> None:
         means = [geometric_mean(row.goals[place].measured for row in rows) for place in (1, 2)]
         goals = [Goal(means[0], "x scikit-learn", at_least=4), Goal(means[1], "x scikit-learn over HTTP", at_least=3)]
         report.rows["Geometric mean"] = Row({}, goals)
+    report.add(f"{_name(*_WIDE)}, float32", _compare, report, *_WIDE, np.float32)
     report.add("Ten times the entries", _growth, report)
 
 
@@ -47,10 +49,10 @@ def _fit(matrix: Any, k: int) -> np.ndarray:
     return pca_core.fit(matrix, scaling="none", max_components=k).eigenvalues
 
 
-def _compare(report: Report, count: int, width: int, entries: int | None, k: int) -> Row:
+def _compare(report: Report, count: int, width: int, entries: int | None, k: int, dtype: type = np.float64) -> Row:
     count = report.scaled(count)
     matrix = sparse_counts(count, width, report.scaled(entries)) if entries else dense_factors(count, width)
-    file = io.BytesIO()
+    matrix, file = matrix.astype(dtype, copy=False), io.BytesIO()
     sparse.save_npz(file, matrix, compressed=False) if entries else np.save(file, matrix)
     found = {"Core": _fit(matrix, k)}
     seconds = {"Core": float(np.median([seconds_for(partial(_fit, matrix, k)) for _ in range(report.rounds)]))}

@@ -17,14 +17,15 @@ from pca_core.leave_one_out import Floats
 from pca_core.row_blocks import core_count, shared_product
 
 _CONVERGED = 5e-6  # each residual's share of its own eigenvalue, which bounds the error of the vectors
-# An eigenvalue's error is about its squared residual over the gap to the values not yet found. In a crowd of values
-# with no gap, it is some times the residual itself. Both bounds are shares of the largest value.
-_MOST_ERROR, _RESIDUAL_IN_CROWD = 5e-10, 5e-11
+# An eigenvalue's error is about its squared residual over the gap to the values not yet found, once the residual is
+# well within that gap. In a crowd with no gap, it is a few times the residual. Both are shares of the largest value.
+_MOST_ERROR, _WELL_WITHIN, _RESIDUAL_IN_CROWD = 5e-10, 0.1, 5e-11
 BASIS_PER_VECTOR, _FEWEST_BLOCKS = 6, 40  # the basis holds so much before it is restarted
 _MOST_RESTARTS = 60
 # Each look at the eigenvalues costs a decomposition, so the basis grows this much in between, unless the end is near.
 _CHECK_GROWTH = 1.15
 _STEADY = 1e-2  # a block whose directions differ more in length than this is made orthogonal a second time
+_LITTLE_CANCELLED = 1e-2  # of the matrix's size, left in each direction of a product
 _ROUNDING = 100  # epsilons of the matrix's size, below which a product is nothing
 
 
@@ -51,17 +52,20 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
     projected = np.zeros((capacity + block, capacity + block))
     basis.extend(np.zeros((block, operator.size), dtype), 0)
     coupled, next_check, restarts, size = 0, count + max(count, block), 0, 0.0
-    last_check = _Check(0, 0)
+    last_check, is_spared = _Check(0, 0), True
     while True:
         checkpoint()
         used = basis.used
         new = slice(used - block, used)
         product = np.ascontiguousarray(operator.times(basis.rows[new].T).T)
-        # In theory only the last two blocks matter. The second pass takes off what rounding has brought back.
         projected[:used, new] = 0
-        for start in (coupled, 0):
-            projected[start:used, new] += basis.clear(product, start)
+        projected[coupled:used, new] = basis.clear(product, coupled)
         size = max(size, float(np.abs(projected[new, new]).max()))
+        # In theory only those last two blocks matter, but rounding brings the others back. While little has cancelled,
+        # taking them off at every other step stops them from growing.
+        is_spared = not (is_spared or restarts) and _shortest(product) > _LITTLE_CANCELLED * size
+        if not is_spared:
+            projected[:used, new] += basis.clear(product, 0)
         coupling, coupled = basis.extend(product, size), new.start
         is_full = used + block > capacity
         if used < next_check and not is_full:
@@ -70,8 +74,7 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
         values, ritz = values[::-1], ritz[:, ::-1]
         residuals = np.linalg.norm(coupling @ ritz[new, :count], axis=0)
         gaps = values[:count] - values[np.maximum(np.arange(count) + block - 1, count - 1)]
-        for_values = np.sqrt(_MOST_ERROR * values[0] * gaps) + _RESIDUAL_IN_CROWD * values[0]
-        allowed = np.minimum(_CONVERGED * values[:count], for_values) + np.finfo(dtype).eps * values[0]
+        allowed = _allowed_residuals(values[:count], gaps) + np.finfo(dtype).eps * values[0]
         if (residuals <= allowed).all():
             return Eigenpairs(values[:count], basis.combined(ritz[:, :count]).T, gaps)
         check = _Check(used, float(np.log(np.abs(residuals / allowed).max())))
@@ -89,6 +92,16 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
 
 def basis_size(count: int, block: int) -> int:
     return max(BASIS_PER_VECTOR * count, count + _FEWEST_BLOCKS * block)
+
+
+def _allowed_residuals(values: Array, gaps: Array) -> Array:
+    by_gap = np.minimum(np.sqrt(_MOST_ERROR * values[0] * gaps), _WELL_WITHIN * gaps)
+    return np.asarray(np.minimum(_CONVERGED * values, by_gap + _RESIDUAL_IN_CROWD * values[0]))
+
+
+def _shortest(vectors: Floats) -> float:
+    """The length of the shortest direction that they span."""
+    return float(np.sqrt(abs(np.linalg.eigvalsh(vectors @ vectors.T)[0])))
 
 
 class _Check(NamedTuple):
@@ -141,13 +154,13 @@ class _Basis:
         self.used += len(added)
         return np.asarray(added @ vectors.T, np.float64)
 
-    def combined(self, ritz: Array) -> Floats:
+    def combined(self, ritz: Array, out: Floats | None = None) -> Floats:
         """(m, size): the first rows, in each of the m combinations that are the columns of `ritz`."""
-        return shared_product(ritz.T.astype(self.rows.dtype), self.rows[: len(ritz)], self._operator.pool)
+        return shared_product(ritz.T.astype(self.rows.dtype), self.rows[: len(ritz)], self._operator.pool, out)
 
     def restart(self, ritz: Array, block: int) -> None:
         """Keep these combinations of all but the last block, and then that block."""
         old, kept = ritz.shape
-        self.rows[:kept] = self.combined(ritz)
+        self.combined(ritz, out=self.rows[:kept])
         self.rows[kept : kept + block] = self.rows[old : old + block]
         self.used = kept + block

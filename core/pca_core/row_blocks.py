@@ -142,9 +142,10 @@ def threads() -> Iterator[ThreadPoolExecutor]:
         yield pool
 
 
-def shared_product(small: NDArray[FloatT], wide: Floats, pool: Executor) -> NDArray[FloatT]:
-    """`small @ wide` in the type of `small`. The pool takes it in stretches, so `wide` is never converted whole."""
-    product, stretches = np.empty((len(small), wide.shape[1]), small.dtype), -(-wide.size // _STRETCH_CELLS)
+def shared_product(small: NDArray[FloatT], wide: Floats, pool: Executor, out: Any = None) -> NDArray[FloatT]:
+    """`small @ wide` in the type of `small`. The pool takes it in stretches, so `out` may be part of `wide`."""
+    product = np.empty((len(small), wide.shape[1]), small.dtype) if out is None else out
+    stretches = -(-wide.size // _STRETCH_CELLS)
     list(pool.map(partial(np.matmul, small), *(np.array_split(each, stretches, 1) for each in (wide, product))))
     return product
 

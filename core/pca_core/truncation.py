@@ -29,6 +29,7 @@ _FLOAT32_GAP, _FLOAT32_NOISE = 1e-4, 1e-6
 _TIED = 1e-5
 _NO_VARIANCE = 1e-11  # of the largest eigenvalue: the products' rounding would show in whitened scores
 _DIRECT_STEP = 64
+_PRODUCT_CELLS = 1 << 21
 
 
 @np.errstate(all="ignore")
@@ -52,7 +53,9 @@ def fit_leading(
     found = _eigenvectors(product, min(count, table.size), block, np.float32 if suits_float32 else np.float64)
     values, components = table.components(found, pool)
     components[:, deviations == 0] = 0
-    model = Model(settings, marginals, scale, values * unit**2, orient(components), tolerance=tolerance)
+    for component in components:  # one by one, as orienting takes a copy
+        orient(component[None])
+    model = Model(settings, marginals, scale, values * unit**2, components, tolerance=tolerance)
     model.resolve_k()
     return model
 
@@ -123,13 +126,22 @@ class _Table:
         """Rayleigh and Ritz's step in float64, which squares the error of the vectors that were found."""
         upright = np.linalg.inv(np.linalg.cholesky(_gram(found))).T  # found @ upright is orthonormal
         if self._is_wide:
-            products = _gram(found := self._transposed_times(found.astype(np.float64)))
+            products = _gram(found := self._to_features(found))
         else:
             products = self._score_products(np.multiply(found, self._weights[:, None], order="C"))
         values, turn = np.linalg.eigh(upright.T @ products @ upright)
         real = np.flatnonzero(values > _NO_VARIANCE * values[-1])[::-1]
         turn = turn[:, real] / np.sqrt(values[real]) if self._is_wide else turn[:, real]
-        return values[real], shared_product((upright @ turn).T, found.T, pool)
+        out = found.T[: len(real)] if self._is_wide else None
+        return values[real], shared_product((upright @ turn).T, found.T, pool, out)
+
+    def _to_features(self, scores: Floats) -> Array:
+        """Zᵀ @ scores in float64, a few at a time, since every block at work holds a product of the result's size."""
+        result = np.empty((scores.shape[1], len(self._centre)))
+        step = max(_WIDE_BLOCK, _PRODUCT_CELLS // len(self._centre))
+        for some in (slice(start, start + step) for start in range(0, len(result), step)):
+            result[some] = self._transposed_times(scores[:, some].astype(np.float64, order="C")).T
+        return result.T
 
     def _score_products(self, vectors: Array) -> Floats:
         step = partial(RowBlock.score_products, vectors=vectors, centre=self._centre)

@@ -59,7 +59,7 @@ def test_awkward_spectra(rng, name, shape):
 @pytest.mark.parametrize("spread", [1e-3, 1e-5, 1e-7])
 @pytest.mark.parametrize("crowd", [60, 399])
 def test_a_crowd_of_eigenvalues_at_the_cut(rng, crowd, spread):
-    singular = np.r_[3, np.linspace(1, 1 - spread, crowd), np.linspace(0.5, 0.1, 399 - crowd)]
+    singular = np.r_[6, np.linspace(1, 1 - spread, crowd), np.linspace(0.5, 0.1, 399 - crowd)]
     model = fit_leading_of([with_spectrum(rng, 440, 400, singular)], Settings("none"), 3)
     assert_close(model.eigenvalues, singular[:3] ** 2 / 439)
 
