@@ -8,8 +8,12 @@ from tests.browser.visits import KEY, PHONE, downloaded
 ROWS = {"columns": ["height", "weight", "age"], "data": [[170, 65, 30], [180, 82, 45], [165, 58, 28], [175, 74, 52]]}
 
 
-def opened(page, operation):
-    block = page.locator(f"#operations-{operation}")
+def opened(page, address, server, path):
+    """The docs of one operation alone, since Swagger UI takes seconds over the whole spec."""
+    spec = server.client.read("/openapi.json")
+    page.route("**/openapi.json", lambda route: route.fulfill(json=spec | {"paths": {path: spec["paths"][path]}}))
+    page.goto(address)
+    block = page.locator(".opblock")
     block.locator(".opblock-summary-control").click()
     return block
 
@@ -23,8 +27,7 @@ def saved_as(name, block):
 
 def test_binary_tables_arrive_whole(page, server, client):
     model = client.fit(ROWS)["model_id"]
-    page.goto(f"{server.url}/docs")
-    block = opened(page, "rows-transform")
+    block = opened(page, f"{server.url}/docs", server, "/transform")
     block.locator("textarea").fill(json.dumps(ROWS | {"model_id": model}))
     for media_type, extension in {files.NPY: "npy", files.ARROW_STREAM: "arrows", files.PARQUET: "parquet"}.items():
         block.locator(".responses-wrapper select").first.select_option(media_type)
@@ -35,10 +38,9 @@ def test_binary_tables_arrive_whole(page, server, client):
 def test_with_a_key_on_a_phone_the_report_is_saved_as_html(page, guarded):
     guarded.client.fit(ROWS, model_id="demo")  # the id in the examples
     page.set_viewport_size(PHONE)
-    page.goto(f"{guarded.url}/pca/docs")
+    block = opened(page, f"{guarded.url}/pca/docs", guarded, "/models/{model_id}/report")
     page.locator("button.authorize").click()
     page.locator(".modal-ux input").fill(KEY)
     page.keyboard.press("Enter")
     page.locator(".close-modal").click()
-    block = opened(page, "pictures-get_report")
     assert saved_as("demo-report.html", block) == guarded.client.get("/models/demo/report").content

@@ -88,13 +88,13 @@ def test_on_a_phone_refusals_are_settled_by_their_buttons_and_names_stay_text(pa
 
 
 def test_a_wide_table_is_searched_and_unticked_in_bulk(page, server, rng):
-    names = [f"{'gene' if i < 390 else 'spike'}_{i}" for i in range(400)]
+    names = [f"{'gene' if i < 300 else 'spike'}_{i}" for i in range(310)]
     page.goto(server.url)
-    choose_file(page, "wide.csv", pd.DataFrame(rng.normal(size=(6, 400)), columns=names).to_csv(index=False))
-    expect(page.get_by_text("Showing 300 of 400.")).to_be_visible()
+    choose_file(page, "wide.csv", pd.DataFrame(rng.normal(size=(3, 310)), columns=names).to_csv(index=False))
+    expect(page.get_by_text("Showing 300 of 310.")).to_be_visible()
     page.get_by_label("Find a column").fill("spike")
-    press(page, "Tick none")
-    expect(report(page)).to_contain_text("390 features")
+    page.get_by_label("Tick none").click()
+    expect(report(page)).to_contain_text("300 features")
 
 
 def test_long_work_shows_progress_and_can_be_stopped_and_tried_again(page, server):
