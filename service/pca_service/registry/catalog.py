@@ -90,6 +90,7 @@ class LocalCatalog:
 
     def __init__(self, store: LocalStore) -> None:
         self._store, self._aliases = store, AliasFiles(store)
+        self._parsed: dict[str, tuple[Version, Alias | None]] = {}
 
     def aliases(self) -> Aliases:
         return self._aliases
@@ -103,7 +104,12 @@ class LocalCatalog:
     known_version = version
 
     def known_alias(self, name: str) -> Alias | None:
-        return self._aliases.get(name)
+        if (version := self._store.version(name + ALIAS)) is None:
+            self._parsed.pop(name, None)
+            return None
+        if (parsed := self._parsed.get(name)) is None or parsed[0] != version:
+            parsed = self._parsed[name] = version, self._aliases.get(name)
+        return parsed[1]
 
     def add(self, model_id: str, write: Write, is_free: Rule) -> None:
         with self._store.draft(write) as publish, self._store.exclusive():
