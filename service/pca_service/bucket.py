@@ -48,6 +48,8 @@ def reaching(what: str) -> Iterator[None]:
         yield
     except (BaseError, FileNotFoundError) as error:
         code = found[1] if (found := re.search(r"<Code>(\w{1,64})</Code>", str(error))) else None
+        if code == "AuthorizationHeaderMalformed" or "incorrectly configured region" in str(error):
+            raise StoreRefused(f"{what} is in another region. Set AWS_REGION to the bucket's.") from None
         if code in _REFUSALS or isinstance(error, PermissionDeniedError | UnauthenticatedError):
             raise StoreRefused(
                 f"{what} refused the request ({code or 'AccessDenied'}). Check the bucket's name, the AWS_* variables "

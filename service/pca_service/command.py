@@ -68,7 +68,9 @@ def _check_registry(config: Config) -> None:
         elif is_bucket(config.registry):
             from pca_service.registry.s3 import check_bucket
 
-            check_bucket(config.registry)
+            if not check_bucket(config.registry):
+                hint = "If it is up, check AWS_ENDPOINT_URL and the credentials."
+                print(f"pca-service: {config.registry} does not answer yet. {hint}", file=sys.stderr)
     except (OSError, StoreRefused) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         sys.exit(f"pca-service: cannot use {config.registry_folder or config.registry} as the registry: {reason}")

@@ -11,7 +11,7 @@ import pytest
 from pca_service.registry.catalog import LocalCatalog
 from pca_service.registry.files import FileStore
 from pca_service.web.scheduler import LIGHT_PLACES, REMOTE_PLACES
-from tests.faulty_network import error_reply
+from tests.faulty_network import Request, error_reply
 from tests.files import NPY, npy
 from tests.mixed_load import ROWS, MixedLoad
 from tests.server import BIN, environment, eventually, ok, refused, serving
@@ -42,6 +42,7 @@ def test_a_copied_folder_serves_through_a_store_that_is_down_at_first_then_slow_
         for table in ([[[1] * 6]], [many_rows, NPY]):
             assert client.send_table("/transform", *table, model_id="live").headers["pca-model-id"] == "Warm"
         assert client.read("/models/live/components")
+        assert client.read("/explained-variance", model_id="live")
         assert client.read("/ready")
 
     network.answer = lambda request: error_reply(400, "RequestTimeout")
@@ -97,13 +98,20 @@ def test_a_replica_sees_anothers_changes_without_being_asked_to_look(s3_server, 
         eventually(lambda: named() is None and two.get("/models/before").status_code == 404, 5)
 
 
-@pytest.mark.parametrize(("fault", "phrase"), [("key", "SignatureDoesNotMatch"), ("store", "ignores conditional")])
-def test_a_store_that_waiting_would_not_mend_stops_the_start(s3, network, fault, phrase):
-    if fault == "store":
-        network.answer = lambda request: request.ignoring("if-none-match").forward()
-    variables = environment(**{"AWS_SECRET_ACCESS_KEY": "mistyped"} if fault == "key" else {})
+@pytest.mark.parametrize(
+    ("answer", "key", "phrase"),
+    [
+        (Request.forward, {"AWS_SECRET_ACCESS_KEY": "mistyped"}, "SignatureDoesNotMatch"),
+        (lambda request: request.ignoring("if-none-match").forward(), {}, "ignores conditional"),
+        (lambda request: error_reply(301, "PermanentRedirect"), {}, "AWS_REGION"),
+        (lambda request: error_reply(404, "NoSuchBucket"), {}, "NoSuchBucket"),
+    ],
+    ids=["key", "conditions", "region", "bucket"],
+)
+def test_a_store_that_waiting_would_not_mend_stops_the_start(s3, network, answer, key, phrase):
+    network.answer = answer
     command = [BIN / "pca-service", "serve", "--registry", s3.new_url()]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, env=environment(**key), capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert phrase in done.stderr
     assert "mistyped" not in done.stderr

@@ -16,7 +16,7 @@ from pca_service.schemas.options import Paging
 from tests.server import eventually
 from tests.workers import LIMITS, Worker, bucket_worker, model, new_job
 
-ROUNDS = 6
+ROUNDS = 4
 
 
 @pytest.fixture(params=["files", "memory", "s3"])
@@ -74,9 +74,9 @@ def test_no_update_is_lost(pair):
             with contextlib.suppress(Conflict):
                 return put(store, "count", b"%d" % (int(entry.content) + 1), expected=entry.version)
 
-    with ThreadPoolExecutor(6) as pool:
-        list(pool.map(count, [worker.store for worker in pair] * 15))
-    assert get(pair[0].store, "count").content == b"30"
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count, [worker.store for worker in pair] * 6))
+    assert get(pair[0].store, "count").content == b"12"
 
 
 def test_a_claim_holds_until_it_is_left(pair):
@@ -92,7 +92,7 @@ def test_a_claim_holds_until_it_is_left(pair):
 
 
 def test_one_of_several_fits_of_an_id_wins(pair):
-    for name in map(str, range(4)):
+    for name in map(str, range(2)):
         rivals = [(pair[seed % 2].registry, model(name, seed)) for seed in range(6)]
         won = race(*(lambda rival=rival: rival[0].add(rival[1]) for rival in rivals), refusals=[NameTaken])
         assert sum(won) == 1

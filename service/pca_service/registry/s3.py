@@ -182,14 +182,16 @@ class _Ranges(ObjectFile):
             return super().readinto(memoryview(buffer)[:_RANGE_BYTES])
 
 
-def check_bucket(url: str) -> None:
-    """Raises StoreRefused for what waiting would not mend."""
+def check_bucket(url: str) -> bool:
+    """Whether it answers. Raises StoreRefused for what waiting would not mend."""
     try:
         store = BucketStore(url, Health())
     except (BaseError, ValueError) as error:
         raise StoreRefused(f"its name or an AWS_* variable is wrong. {str(error).splitlines()[0]}") from None
     with contextlib.suppress(StoreDown, FileNotFoundError):
         store.verify()
+        return True
+    return False
 
 
 def _time_for(size: int, least: int) -> int:

@@ -89,8 +89,10 @@ class TableRoute(APIRoute):
 
 def _needs_store(request: Request, exchange: Exchange) -> bool:
     """All but a look at a loaded model. A wrong guess only means waiting in the other lane."""
-    registry, name = exchange.services.registry, request.path_params.get("model_id")
-    return registry.is_remote and not (name and request.method in ("GET", "HEAD") and registry.loaded(name))
+    if not (registry := exchange.services.registry).is_remote:
+        return False
+    name = request.path_params.get("model_id") or request.query_params.get("model_id")
+    return not (name and request.method in ("GET", "HEAD") and registry.loaded(name))
 
 
 class _OptionsRequest(Request):
