@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from obstore import PutMode
 
 # For small requests. Writes get longer, because SeaweedFS holds back those that collide for up to 12 seconds.
-READ_SECONDS, _WRITE_SECONDS = 4, 30
+_READ_SECONDS, _WRITE_SECONDS = 4, 30
 _RETRY_SECONDS = 2
 _SLOWEST_BYTES_A_SECOND = MEGABYTE
 # obstore cannot put a condition on an upload in parts. The default limits admit no model of even half this.
@@ -54,7 +54,7 @@ class BucketStore:
         self.health = health
         # obstore fixes the time limit and any extra header for a whole client, so a few clients are kept.
         self._open = functools.lru_cache(16)(functools.partial(_open_for, url))
-        self._bucket = self._open(READ_SECONDS)
+        self._bucket = self._open(_READ_SECONDS)
         self._deletes_conditionally = False
         self.leases = Leases(self._bucket, self._calling, health)
         self.claim, self.is_claimed = self.leases.claim, self.leases.is_claimed
@@ -72,7 +72,7 @@ class BucketStore:
                         "each other's models. Use a store, or a version of it, that has them."
                     )
                 try:
-                    self._open(READ_SECONDS, _NO_SUCH_TAG).delete(name)
+                    self._open(_READ_SECONDS, _NO_SUCH_TAG).delete(name)
                 except BaseError as error:
                     self._deletes_conditionally = isinstance(error, PreconditionError)
             finally:
@@ -96,8 +96,7 @@ class BucketStore:
                 raise FileNotFoundError(name)
             if size <= _SMALL_BYTES:
                 return io.BytesIO(reply.bytes().to_bytes()), e_tag
-        ranges = _Ranges(self._open(_time_for(_RANGE_BYTES, READ_SECONDS)), name, size, e_tag, _WHAT)
-        ranges.health = self.health
+        ranges = _Ranges(self.health, self._open(_time_for(_RANGE_BYTES, _READ_SECONDS)), name, size, e_tag)
         return io.BufferedReader(ranges, _SMALL_BYTES // 4), e_tag
 
     def version(self, name: str) -> str | None:
@@ -175,10 +174,14 @@ class BucketStore:
 
 
 class _Ranges(ObjectFile):
-    health: Health
+    """Reads are kept short enough for one time limit."""
+
+    def __init__(self, health: Health, bucket: S3Store, name: str, size: int, e_tag: str | None) -> None:
+        super().__init__(bucket, name, size, e_tag, _WHAT)
+        self._health = health
 
     def readinto(self, buffer: Any) -> int:
-        with self.health.calling():
+        with self._health.calling():
             return super().readinto(memoryview(buffer)[:_RANGE_BYTES])
 
 
