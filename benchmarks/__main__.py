@@ -17,6 +17,7 @@ SUITES = [
     "shapes",
     "workers",
     "jobs",
+    "scoring_jobs",
     "replicas",
     "load",
     "memory",

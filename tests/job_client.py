@@ -18,7 +18,7 @@ def finished(client, location):
 
 def succeeded(client, location):
     job = finished(client, location)
-    assert (job["state"], job["progress"]) == ("succeeded", 1), job
+    assert (job["state"], job["progress"]) == ("succeeded", 1), job["error"]
     return job
 
 

@@ -26,7 +26,7 @@ Result = dict[str, Any]  # seconds, peak_mb, eigenvalues
 def run(report: Report) -> None:
     with tempfile.TemporaryDirectory(prefix="pca-bench-") as scratch:
         folder, results = Path(scratch, "set"), {}
-        exact = cache(partial(_write_set, folder, report.scaled(FILES)))
+        exact = cache(partial(write_set, folder, report.scaled(FILES)))
 
         def measure(name: str, fit: Callable[[Path], Result], targets: dict[str, float]) -> Row:
             expected = exact()
@@ -57,7 +57,7 @@ def run(report: Report) -> None:
             report.add(name, measure, name, fit, targets)
 
 
-def _write_set(folder: Path, files: int) -> np.ndarray:
+def write_set(folder: Path, files: int) -> np.ndarray:
     """Returns the leading eigenvalues. The means are small, so raw sums lose no digits that matter."""
     folder.mkdir()
     sums, products, count = np.zeros(WIDTH), np.zeros((WIDTH, WIDTH)), files * ROWS_PER_FILE
@@ -70,7 +70,7 @@ def _write_set(folder: Path, files: int) -> np.ndarray:
     return np.linalg.eigvalsh((products - np.outer(sums, sums) / count) / (count - 1))[::-1][:K]
 
 
-def _on_cluster(bin_folder: Path, fit: Callable[[str], Result]) -> Result:
+def on_cluster(bin_folder: Path, fit: Callable[[str], Result]) -> Result:
     port = free_port()
     address = f"tcp://{HOST}:{port}"
     local = ["--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0"]
@@ -85,32 +85,32 @@ def _on_cluster(bin_folder: Path, fit: Callable[[str], Result]) -> Result:
         return result | {"peak_mb": result["peak_mb"] + sum(member.peak_mb() for member in members)}
 
 
+def run_job(server: Ours, **options: object) -> tuple[dict[str, Any], float]:
+    """Its last record, and the seconds from submitting it."""
+    submit = Request(server.port, "POST", "/jobs", to_json(options))
+    start = time.perf_counter()
+    status = server.get(f"/jobs/{submit.json()['job_id']}")
+    server.wait_until(lambda: status.json()["state"] not in ("queued", "running"), seconds=3600, pause=0.05)
+    seconds, job = time.perf_counter() - start, status.json()
+    if job["state"] != "succeeded":
+        raise Failure(f"The job ended as {job}")
+    return job, seconds
+
+
 def _job(folder: Path, *flags: object) -> Result:
     with Ours("--data-root", folder.parent, *flags) as server:
-        options = to_json({"source": folder.name, "scaling": "none", "n_components": K})
-        submit = Request(server.start().port, "POST", "/jobs", options)
-        start = time.perf_counter()
-        status = server.get(f"/jobs/{submit.json()['job_id']}")
-
-        def finished() -> bool:
-            server.peak_mb()
-            return status.json()["state"] not in ("queued", "running")
-
-        server.wait_until(finished, seconds=3600, pause=0.1)
-        seconds, job = time.perf_counter() - start, status.json()
-        if job["state"] != "succeeded":
-            raise Failure(f"The job ended as {job}")
+        job, seconds = run_job(server.start(), source=folder.name, scaling="none", n_components=K)
         summary = server.get(f"/models/{job['model_id']}").json()
         return {"seconds": seconds, "peak_mb": server.peak_mb(), "eigenvalues": summary["eigenvalues"]}
 
 
 def _dask_job(folder: Path) -> Result:
-    return _on_cluster(OUR_BIN, partial(_job, folder, "--dask-scheduler"))
+    return on_cluster(OUR_BIN, partial(_job, folder, "--dask-scheduler"))
 
 
 def _dask_ml(solver: str, folder: Path) -> Result:
     try:
-        return _on_cluster(environment("dask-ml"), partial(run_script, "dask-ml", "dask_ml_fit", folder, K, solver))
+        return on_cluster(environment("dask-ml"), partial(run_script, "dask-ml", "dask_ml_fit", folder, K, solver))
     except Failure as failure:
         raise Failure("Its workers kept dying.") if "KilledWorker" in str(failure) else failure from None
 

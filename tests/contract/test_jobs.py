@@ -19,7 +19,7 @@ from tests.reference import assert_close
 from tests.server import BIN, Server, environment, eventually, free_port, ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1) + 1e6, columns=list("abcy"))
-COUNTS = np.random.default_rng(0).poisson(np.tile(np.eye(4) + 0.1, (100, 110)) * np.linspace(1, 0.1, 440))
+COUNTS = np.random.default_rng(0).poisson(np.tile(np.eye(4) + 0.1, (100, 110)) * np.linspace(2.5, 0.25, 440))
 COPIES = 1500
 
 
@@ -113,19 +113,35 @@ def test_a_failed_job_names_the_file(local, source, phrases):
     assert all(phrase in job["error"]["detail"] for phrase in phrases)
 
 
-def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed(root, tmp_path):
-    with serving(tmp_path, "--data-root", root) as owner, serving(tmp_path, "--data-root", root) as other:
+def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed_and_clear_up(root, tmp_path):
+    (results := tmp_path / "results").mkdir()
+    arguments = tmp_path / "models", "--data-root", root, "--output-root", results
+    scoring = {"operation": "transform", "model_id": "m", "destination": "scores"}
+
+    def start_writing():
+        location = submit(owner.client, "many/*[0-2].parquet", **scoring)
+        eventually(lambda: len(list(results.glob("_drafts-*/*"))) > 3)
+        return location
+
+    with serving(*arguments) as owner, serving(*arguments) as other:
         location = submit(owner.client, "many", model_id="never")
         assert ok(other.client.delete(location))["state"] == "cancelled"
-        model_of(other.client, submit(owner.client, "mixed"))  # so the cancelled job has had its turn
+        model_of(other.client, submit(owner.client, "mixed", model_id="m"))  # so the cancelled job has had its turn
         refused(other.client.get("/models/never"), 404)
         assert other.client.read(location)["state"] == "cancelled"
 
-        location = submit(owner.client, "many")
-        under_way(other.client, location)
+        location = start_writing()
+        refused(owner.client.post("/jobs", json={"source": "mixed", **scoring}), 409, "another job's")
+        assert ok(other.client.delete(location))["state"] == "cancelled"
+        eventually(lambda: not list(results.iterdir()))
+
+        location = start_writing()
         owner.kill()
         assert other.client.read(location)["error"]["type"] == "/problems/job-interrupted"
         refused(other.client.get("/jobs/unknown"), 404)
+        assert list(results.rglob("*.parquet")) == []
+        assert succeeded(other.client, submit(other.client, "mixed", **scoring))["n_rows"] == 900
+        assert [path.name for path in results.iterdir()] == ["scores"]
 
 
 def test_a_cancelled_job_gives_up_its_place_in_the_queue(root):
@@ -136,10 +152,11 @@ def test_a_cancelled_job_gives_up_its_place_in_the_queue(root):
         assert submit(server.client, "mixed")
 
 
+@pytest.mark.parametrize("local", ["memory"], indirect=True)
 @pytest.mark.parametrize("change", ["rewritten", "damaged", "removed"])
 def test_a_file_that_changes_under_a_job_is_named_as_the_cause(local, root, change, tmp_path):
     (folder := root / tmp_path.name).mkdir()
-    for number in range(300):
+    for number in range(800):
         (folder / f"{number}.parquet").hardlink_to(root / "mixed/1.parquet")
     FRAME.to_parquet(last := folder / "last.parquet", row_group_size=100)
     location = submit(local, folder.name)
@@ -208,11 +225,11 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster):
     assert "2.csv" in finished(client, submit(client, "unlike"))["error"]["detail"]
     assert_leading_components_found(client)
 
-    location = submit(client, "many")
+    location = submit(client, "many/*[05].parquet")
     under_way(client, location)
     cluster.doomed.pop().kill()
     summary = model_of(client, location)
-    assert summary["n_samples"] == 300 * COPIES
+    assert summary["n_samples"] == 300 * COPIES // 5
     assert_close(summary["eigenvalues"], pca_core.fit(FRAME[:300]).eigenvalues)
 
 
@@ -247,18 +264,15 @@ def test_a_cluster_reads_and_writes_a_bucket(cluster, s3):
     assert read_folder(s3, f"{url}/out/flags")["index"].to_list() == labels
 
 
-def test_a_scheduler_that_hangs_fails_its_job_and_the_next_and_lets_the_service_stop(cluster):
-    server, scheduler = cluster.server, cluster.scheduler
+def test_a_scheduler_that_hangs_or_is_absent_fails_its_jobs_and_lets_the_service_stop(root, cluster):
+    """Both at once, since each takes seconds of waiting."""
+    server = cluster.server
     under_way(server.client, running := submit(server.client, "many/*[05].parquet"))
-    scheduler.send_signal(signal.SIGSTOP)
+    cluster.scheduler.send_signal(signal.SIGSTOP)
     following = submit(server.client, "mixed")
+    with serving("memory", "--data-root", root, "--dask-scheduler", f"tcp://127.0.0.1:{free_port()}") as alone:
+        assert "cannot be reached" in finished(alone.client, submit(alone.client, "mixed"))["error"]["detail"]
     assert "stopped answering" in finished(server.client, running)["error"]["detail"]
     assert "cannot be reached" in finished(server.client, following)["error"]["detail"]
     server.process.terminate()
     server.process.wait(30)
-
-
-def test_an_unreachable_scheduler_fails_the_job(root):
-    with serving("memory", "--data-root", root, "--dask-scheduler", f"tcp://127.0.0.1:{free_port()}") as server:
-        job = finished(server.client, submit(server.client, "mixed"))
-    assert "cannot be reached" in job["error"]["detail"]

@@ -16,6 +16,7 @@ from tests.server import ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1), columns=list("abcy"))
 NAMED = FRAME.assign(id=[f"row {number}" for number in range(900)])
+PARQUET = "application/vnd.apache.parquet"
 PLACES = ["source_file", "source_row"]
 
 
@@ -65,9 +66,9 @@ def score(service, source, results):
     return run
 
 
-def by_route(client, operation, text, **options):
-    parquet = {"accept": "application/vnd.apache.parquet"}
-    return pd.read_parquet(io.BytesIO(client.send_table(f"/{operation}", text, headers=parquet, **options).content))
+def by_route(client, operation, *table, **options):
+    reply = client.send_table(f"/{operation}", *table, headers={"accept": PARQUET}, **options)
+    return pd.read_parquet(io.BytesIO(reply.content))
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,15 @@ def test_an_index_from_pandas_comes_through_with_its_type(source, score, index):
         FRAME.set_index(index)[rows].to_parquet(source / f"{number}.parquet", row_group_size=100)
     found = score().filter(like="index")
     assert list(found.itertuples(index=False, name=None)) == list(index.to_frame().itertuples(index=False, name=None))
+
+
+def test_a_row_group_that_is_decoded_whole_gives_the_same_results(service, source, score, rng):
+    """Large enough to be read a column at a time, and to fill more than one row group of results."""
+    frame = pd.DataFrame(rng.integers(9, size=(140_000, 4), dtype=np.int8), columns=list("cbad")).astype({"a": "f4"})
+    for name in ("1.parquet", "2.parquet"):
+        frame.assign(id=frame.index.astype(str), note="x").to_parquet(source / name)
+    found, expected = score(), by_route(service, "transform", (source / name).read_bytes(), PARQUET, model_id="m")
+    pd.testing.assert_frame_equal(found.drop(columns=PLACES), pd.concat([expected] * 2, ignore_index=True))
 
 
 def test_rows_without_labels_are_known_by_their_place(service, source, score):
@@ -203,6 +213,7 @@ def test_no_destination_leads_outside(service, source, results, tmp_path, destin
         ({"operation": "fit"}, 422, "no option 'destination'"),
         ({"destination": None}, 422, "needs both"),
         ({"missing": "drop"}, 422, "missing should be"),
+        ({"n_components": 9}, 422, "n_components"),
         ({"model_id": "absent"}, 404, "no model"),
     ],
 )

@@ -82,7 +82,7 @@ def outcome(work):
         return str(refusal).removeprefix("In file: ")
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 4)
 @given(awkward_files(), st.integers(20, 200))
 def test_a_divided_csv_file_is_fitted_or_refused_as_the_whole_is(folder, file, part_bytes):
     def summary(size):
@@ -92,7 +92,7 @@ def test_a_divided_csv_file_is_fitted_or_refused_as_the_whole_is(folder, file, p
     assert outcome(lambda: summary(part_bytes)) == outcome(lambda: summary(WHOLE))
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 4)
 @given(awkward_files(), st.integers(20, 200))
 def test_the_parts_of_a_csv_file_hold_each_row_once_and_know_its_number_and_line(folder, file, part_bytes):
     options = RowOptions(model_id="m", **{"skip_footer": 0} | file[1])

@@ -41,6 +41,9 @@ class Cluster:
                 results += link.results(tasks[start : start + _RESULTS_AT_ONCE], progress)
             return results
 
+    def leaves_cores_idle(self, parts: Sequence[Part]) -> bool:
+        return False  # a worker runs a task on each of its cores
+
     def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
         with _connected(self._address) as link:
             level = link.submit_for_each(step, parts)

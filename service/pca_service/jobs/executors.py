@@ -32,6 +32,9 @@ class Executor(Protocol):
 
     def map(self, parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> list[T]: ...
 
+    def leaves_cores_idle(self, parts: Sequence[Part]) -> bool:
+        """While it maps over these."""
+
     def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
         """`combine` is given the results of consecutive parts."""
 
@@ -46,14 +49,15 @@ class Here:
         self._most_cells = most_cells
 
     def map(self, parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> list[T]:
-        # The limits leave room for one table that is held whole.
-        threads = min(core_count(), _MOST_PARTS_AT_ONCE) if not any(part.is_held for part in parts) else 1
         results = []
-        with contextlib.closing(in_threads(step, parts, threads)) as found:
+        with contextlib.closing(in_threads(step, parts, _at_once(parts))) as found:
             for share, result in zip(_shares(parts), found, strict=True):
                 results.append(result)
                 report(share)
         return results
+
+    def leaves_cores_idle(self, parts: Sequence[Part]) -> bool:
+        return _at_once(parts) < core_count()
 
     def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
         results: list[T] = []
@@ -108,6 +112,11 @@ def in_threads(step: Callable[[Item], T], items: Iterable[Item], threads: int) -
         finally:
             is_over.set()
             pool.shutdown(cancel_futures=True)
+
+
+def _at_once(parts: Sequence[Part]) -> int:
+    """The limits leave room for just one table that is held whole."""
+    return 1 if any(part.is_held for part in parts) else min(len(parts), core_count(), _MOST_PARTS_AT_ONCE)
 
 
 def _shares(parts: Sequence[Part]) -> list[float]:

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,12 +19,14 @@ from typing import IO, Protocol
 from pca_core import InvalidOption
 from pca_service.errors import DestinationTaken, StorageFull, quote
 from pca_service.jobs.data_root import open_within
+from pca_service.jobs.executors import in_threads
 from pca_service.problems import NO_ROOM
 
 SUCCESS = "_SUCCESS"
 DRAFTS = "_drafts-"
 """With a job's id, the name of its folder of drafts."""
 _RESULT = "result"
+_FLUSHES_AT_ONCE = 16  # a disk settles them together
 
 Finish = Callable[[], None]
 
@@ -74,9 +77,15 @@ class OutputFolder:
         with _if_full(), os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
+            if sys.platform == "linux":  # the disk starts on it now, so `prepare` seldom has to wait
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def prepare(self, job_id: str, destination: str, drafts: Mapping[str, str], marker: str) -> Finish:
+        def flush(draft: str) -> None:
+            with _if_full(), self._opened([DRAFTS + job_id, draft]) as file:
+                os.fsync(file)
+
+        list(in_threads(flush, drafts, _FLUSHES_AT_ONCE))
         with self._opened([DRAFTS + job_id]) as folder, self._opened([DRAFTS + job_id, _RESULT]) as result:
             for draft, name in drafts.items():
                 os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=result)

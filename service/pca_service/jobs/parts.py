@@ -45,6 +45,8 @@ class PartReader:
     root: DataRoot
     options: TableOptions
     limits: Limits
+    threads: bool = True
+    """Decode a part on several cores. That takes nearly twice the work, so it pays only if they would be idle."""
 
     def table(self, part: Part, sums: Sums | None = None) -> Table | None:
         """None for a file with no rows, which partitioned data often has. A span's rows are added to `sums`."""
@@ -52,7 +54,8 @@ class PartReader:
             from pca_service.tables.formats import parquet
 
             body = self.root.open_parquet(part.path, part.stamp, part.groups)
-            return with_width(parquet.read(body, self.options, self.limits, part.groups), self.options, self.limits)
+            table = parquet.read(body, self.options, self.limits, part.groups, threads=self.threads)
+            return with_width(table, self.options, self.limits)
         body = self.root.open(part.path, part.stamp)
         if part.csv:
             return with_width(spans.read(body, *part.csv, self.limits, sums or Sums()), self.options, self.limits)

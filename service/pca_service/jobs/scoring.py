@@ -1,5 +1,6 @@
 """Running a job's files through a model, into Parquet files."""
 
+import os
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,15 +20,17 @@ from pca_service.jobs.executors import Executor, Report
 from pca_service.jobs.labels import ROW, Labelling, PartLabels
 from pca_service.jobs.output_root import Finish, OutputRoot
 from pca_service.jobs.parts import Part, PartReader, unlike_first_file
+from pca_service.limits import Limits
 from pca_service.operations import scoring
 from pca_service.operations.rows import RowResults
 from pca_service.registry.stored import StoredModel
+from pca_service.schemas.options import RowOptions
 from pca_service.schemas.replies import Job, Operation
 from pca_service.tables.formats import Frame
 from pca_service.tables.formats.columnar import from_frame
 from pca_service.tables.formats.delimited.totals import Sums
 from pca_service.tables.rows import feature_positions
-from pca_service.tables.table import Table, in_batches
+from pca_service.tables.table import Table
 
 FILE = "source_file"
 _OPERATIONS: dict[Operation, Callable[..., RowResults[Any]]] = {
@@ -38,7 +41,14 @@ _OPERATIONS: dict[Operation, Callable[..., RowResults[Any]]] = {
 # A row group is held until it is written. It has this many results, unless that would be more rows than this.
 _GROUP_CELLS, _MOST_GROUP_ROWS = 1 << 20, 1 << 17
 # A part may be a file of any size, and S3 copies no more than 5 GB at once.
-GROUPS_IN_A_FILE = 64
+_GROUPS_IN_A_FILE = 64
+
+
+def check_options(operation: Operation, stored: StoredModel, options: RowOptions, limits: Limits) -> None:
+    """Refuse what the model cannot do, whatever the rows, by trying it on a table that has none."""
+    features = stored.columns.features
+    empty = Table(features, len(features), lambda *_: iter(()))
+    _OPERATIONS[operation](_named(stored, features), empty, options.model_copy(update={"index_column": None}), limits)
 
 
 def score(
@@ -52,6 +62,7 @@ def score(
 ) -> tuple[Finish, int]:
     """Returns what makes the results appear, and their number of rows."""
     assert job.destination
+    reader = replace(reader, threads=on.leaves_cores_idle(parts))
     scorer = _settled(_Scorer(job, stored, reader, output), parts)
     output.begin(job.job_id)
     scored = on.map(parts, scorer.score, report)
@@ -96,8 +107,12 @@ class _Scorer:
             groups = self._row_groups(table, part)
             for first in groups:
                 scored.drafts.append(name := f"{part.number}-{secrets.token_hex(8)}")
-                with self.output.draft(self.job.job_id, name) as file, self._writer(file, first.schema) as writer:
-                    for group in chain([first], islice(groups, GROUPS_IN_A_FILE - 1)):
+                with (
+                    self.output.draft(self.job.job_id, name) as file,
+                    pa.OSFile(os.dup(file.fileno()), "wb") as sink,
+                    self._writer(sink, first.schema) as writer,
+                ):
+                    for group in chain([first], islice(groups, _GROUPS_IN_A_FILE - 1)):
                         writer.write_table(group)
                         scored.rows += len(group)
         return scored
@@ -117,12 +132,14 @@ class _Scorer:
                 rows.incomplete.clear()
                 yield results.compute(matrix)
 
-        for values in in_batches(computed(), min(_GROUP_CELLS // len(results.names), _MOST_GROUP_ROWS)):
+        for values in _by_column(computed(), min(_GROUP_CELLS // len(results.names), _MOST_GROUP_ROWS)):
             group, found = labels.take(len(values)), from_frame(Frame(results.names, values, None, results.booleans))
             file = pa.DictionaryArray.from_arrays(np.zeros(len(values), np.int32), path)
             *levels, numbers = group.columns
-            names = [*group.column_names[:-1], *results.names, FILE, ROW]
-            yield pa.table([*levels, *found.columns, file, numbers], names)
+            # Columns that can hold no null are written in half the time.
+            whole = [*found.schema, pa.field(FILE, file.type), group.field(ROW)]
+            schema = pa.schema([*list(group.schema)[:-1], *(each.with_nullable(False) for each in whole)])
+            yield pa.table([*levels, *found.columns, file, numbers], schema=schema)
         assert not (span and span.within) or labels.next_row == part.first_row + span.within.rows
 
     def _writer(self, file: Any, schema: Any) -> Any:
@@ -136,6 +153,22 @@ class _Scorer:
             use_dictionary=[FILE],
             column_encoding={ROW: "DELTA_BINARY_PACKED"},
         )
+
+
+def _by_column(batches: Iterator[Array], count: int) -> Iterator[Array]:
+    """`count` rows at a time, laid out as Parquet has them. A batch is turned while it is still in the cache."""
+    block, filled = None, 0
+    for rest in batches:
+        while len(rest):
+            if block is None:
+                block, filled = np.empty((count, rest.shape[1]), rest.dtype, order="F"), 0
+            rows, rest = rest[: count - filled], rest[count - filled :]
+            block[filled : filled + len(rows)] = rows
+            if (filled := filled + len(rows)) == count:
+                yield block
+                block = None
+    if block is not None:
+        yield block[:filled]
 
 
 def _settled(scorer: _Scorer, parts: list[Part]) -> _Scorer:
@@ -159,6 +192,11 @@ def _settled(scorer: _Scorer, parts: list[Part]) -> _Scorer:
 def _as_if_fitted_to(table: Table, stored: StoredModel, labels: list[int]) -> StoredModel:
     """Columns that are matched by position are found in the first file. The others are then matched to that."""
     positions = list(feature_positions(table, stored.columns, labels, with_target=False))
-    features = list(map(table.name, positions)) if table.names else stored.columns.features
-    changes = {"features": features, "named": bool(table.names), "source_width": table.width, "positions": positions}
+    if table.names:
+        return _named(stored, list(map(table.name, positions)))
+    changes = {"named": False, "source_width": table.width, "positions": positions}
     return replace(stored, columns=stored.columns.model_copy(update=changes))
+
+
+def _named(stored: StoredModel, features: list[str]) -> StoredModel:
+    return replace(stored, columns=stored.columns.model_copy(update={"named": True, "features": features}))

@@ -56,7 +56,10 @@ class Workshop:
         if options.destination and options.model_id:
             if self._output is None:
                 raise NotFound("Scoring jobs are off. Start the service with --output-root DIR to let it write there.")
+            from pca_service.jobs.scoring import check_options
+
             stored = self._registry.get(options.model_id, self._fit_limits)
+            check_options(options.operation, stored, options.for_scoring(), self._scoring_limits)
             self._sweep(self._output)
             self._output.require_free(options.destination)
         elif options.model_id:

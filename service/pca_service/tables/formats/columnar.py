@@ -1,6 +1,7 @@
 """Arrow's record batches as a table, and back. Arrow files and Parquet both come through here."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from functools import cache, partial
 from itertools import accumulate, groupby
 from typing import Annotated, Any
 
@@ -32,13 +33,23 @@ _ROWS_FOR_MANY_FIELDS = 256
 # A field of text costs far more, and so gets its row for as long as the piece stays within this.
 _MOST_PIECE_CELLS = 8 * PIECE_CELLS
 _MOST_PIECE_ROWS = 1 << 16
+_CACHED_CELLS, _FEWEST_CACHED_ROWS = 1 << 18, 2048  # with fewer rows, the fields' fixed costs outweigh the gain
 _PEEKED_ROWS = 64
 _SPARSE_BATCH_ROWS = 4096
 
 
 def as_table(
-    format_name: str, schema: Any, count: int, batches: Batches, body: Body, limits: Limits, around: Around = (0, 0)
+    format_name: str,
+    schema: Any,
+    count: int,
+    batches: Batches,
+    body: Body,
+    limits: Limits,
+    around: Around = (0, 0),
+    *,
+    in_cache: bool = False,
 ) -> Table:
+    """With `in_cache`, pieces are small enough to stay in one core's cache, for work that is done on one core."""
     if not count or not schema.types:
         raise InvalidTable(f"The {format_name} table has no rows, or no columns.")
     levels = _pandas_index(schema, count, *around)
@@ -57,9 +68,11 @@ def as_table(
     def pieces(keep: frozenset[int], unused: Set[int] = frozenset()) -> Iterator[Piece]:
         for_fields = max(min(len(schema), _ROWS_FOR_MANY_FIELDS), min(fields.not_plain, _MOST_PIECE_CELLS // width))
         step = min(max(PIECE_CELLS // width, for_fields), _MOST_PIECE_ROWS)
-        wanted, row = fields.wanted(unused), 0
+        wanted, row, batch_rows = fields.wanted(unused), 0, step
+        if in_cache:
+            step = min(step, max(_CACHED_CELLS // width, _FEWEST_CACHED_ROWS))
         with reading(format_name):
-            for batch in batches(step, wanted):
+            for batch in batches(batch_rows, wanted):
                 batch.validate(full=True)
                 for start in range(0, len(batch), step):
                     piece = fields.piece(batch.slice(start, step), wanted, keep)
@@ -114,6 +127,7 @@ class _Fields:
         self._coded = {j for j, field in enumerate(schema) if b"ARROW:extension:name" in (field.metadata or ())}
         self._plain = {j for j, kind in enumerate(self._types) if types.is_integer(kind) or kind in _FLOATS}
         self._plain -= self._coded
+        self._kinds = cache(partial(_kinds, self._types))
         self.not_plain = len(schema) - len(self._plain)
         rest = {j: kind for j, kind in enumerate(self._types) if j not in self._plain and j not in self._coded}
         self.texts = [j for j, kind in rest.items() if arrow_cells.is_string(kind)]
@@ -140,7 +154,7 @@ class _Fields:
                 blocks.append(np.broadcast_to(np.nan, (len(batch), len(span))))
             elif is_plain:
                 run = batch if len(fields) == len(wanted) else batch.select([places[j] for j in fields])
-                blocks.append(_matrix(run, {self._types[j] for j in fields}))
+                blocks.append(_matrix(run, self._kinds(fields[0], fields[-1])))
                 for kept in keep.intersection(span):
                     columns[kept] = self.read(run.column(kept - span.start), fields[kept - span.start])[1]
             else:
@@ -160,6 +174,11 @@ class _Fields:
 
     def _span(self, first: int, last: int) -> range:
         return range(self.starts[first], self.starts[last + 1])
+
+
+def _kinds(of_fields: list[Any], first: int, last: int) -> set[Any]:
+    """Arrow's types are slow to hash."""
+    return set(of_fields[first : last + 1])
 
 
 def _matrix(batch: Any, kinds: set[Any]) -> Array:

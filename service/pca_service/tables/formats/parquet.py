@@ -19,11 +19,15 @@ from pca_service.tables.table import Table
 _BATCH_BYTES = 1 << 29
 _FEWEST_BATCH_ROWS = 16
 _ROWS_WORTH_THREADS = 1000
+_MOST_PEEKED_ROWS = 1000  # a pass in smaller batches is only a look at the first rows
 _BUFFER_BYTES = 1 << 16
+_MOST_HELD_CELLS = 1 << 24
 _UNCOUNTED_HEADER_BYTES = 100  # early parquet-mr left a page header out of a chunk's size, and pyarrow allows this much
 
 
-def read(body: Body, options: TableOptions, limits: Limits, groups: Sequence[int] | None = None) -> Table:
+def read(
+    body: Body, options: TableOptions, limits: Limits, groups: Sequence[int] | None = None, *, threads: bool = True
+) -> Table:
     """`groups` picks consecutive row groups, so that a job can share out one file."""
     with reading("Parquet"):
         file = _open(body)
@@ -38,15 +42,18 @@ def read(body: Body, options: TableOptions, limits: Limits, groups: Sequence[int
 
         def batches(rows: int, fields: Sequence[int]) -> Iterator[Any]:
             leaves = None if len(fields) == len(schema) else _leaves(schema, fields)
+            use_threads = threads and metadata.num_rows > _ROWS_WORTH_THREADS
+            by_field = not threads and rows > _MOST_PEEKED_ROWS and len(schema) == metadata.num_columns
             for group in chosen:
-                yield from file.reader.iter_batches(
-                    min(rows, most_rows), [group], leaves, use_threads=metadata.num_rows > _ROWS_WORTH_THREADS
-                )
+                if by_field and _can_be_held(metadata, group, most_rows):
+                    yield from _field_by_field(file, group, fields)
+                else:
+                    yield from file.reader.iter_batches(min(rows, most_rows), [group], leaves, use_threads=use_threads)
 
         count = sum(metadata.row_group(i).num_rows for i in chosen)
         before = sum(metadata.row_group(i).num_rows for i in range(groups[0] if groups else 0))
         around = before, metadata.num_rows - before - count if groups else 0
-        return columnar.as_table("Parquet", schema, count, batches, body, limits, around)
+        return columnar.as_table("Parquet", schema, count, batches, body, limits, around, in_cache=not threads)
 
 
 def row_groups(body: Body) -> list[tuple[int, int]]:
@@ -73,6 +80,19 @@ def write(frame: Frame, media_type: str) -> Chunks:
     # Scores neither repeat nor compress, so trying would only take time.
     pq.write_table(columnar.from_frame(frame), sink, compression="none", use_dictionary=False)
     return [memoryview(sink.getvalue()).cast("B")]
+
+
+def _can_be_held(metadata: Any, group: int, most_rows: int) -> bool:
+    """Whether a row group is of plain cells, and few enough to decode at once."""
+    rows, leaves = metadata.row_group(group).num_rows, map(metadata.schema.column, range(metadata.num_columns))
+    is_plain = not any(leaf.max_repetition_level or leaf.physical_type == "FIXED_LEN_BYTE_ARRAY" for leaf in leaves)
+    return is_plain and rows <= most_rows and rows * metadata.num_columns <= _MOST_HELD_CELLS
+
+
+def _field_by_field(file: Any, group: int, fields: Sequence[int]) -> Any:
+    """A page is then decoded while it is in the cache. A batch at a time, every column's page waits in memory."""
+    found = [file.reader.read_row_group(group, [field], use_threads=False) for field in fields]
+    return pa.table([each.column(0) for each in found], [each.column_names[0] for each in found]).to_batches()
 
 
 def _leaves(schema: Any, fields: Sequence[int]) -> list[int]:
