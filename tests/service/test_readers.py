@@ -150,6 +150,15 @@ odd_text = st.sampled_from(
         '"a""b"',
         '"a"b',
         'a"b"',
+        '"1"2',
+        "nan(1)",
+        "\ufeff1",
+        "\u00a02",
+        " NA",
+        " ",
+        "+1",
+        "1e999",
+        "2024-01-02",
     ]
 )
 csv_rows = st.lists(st.one_of(plain_cells, plain_cells, plain_cells, odd_text), min_size=3, max_size=3)
@@ -163,7 +172,7 @@ odd_rows = st.lists(st.sampled_from(["", "1"]), max_size=4)
     st.sampled_from([40, 1 << 20]),
     st.sampled_from([1, bulk.WIDE]),
     st.sampled_from([AnalysisOptions, TableOptions, partial(FitOptions, return_scores=True)]),
-    st.sampled_from([["1", "2", "3"], ["1", "red", "blue"]]),
+    st.sampled_from([["1", "2", "3"], ["1", "NA", "red"], ["1", "red", "blue"]]),
 )
 @example([["1.234", "1.234", '"a\nb"'], ["4", "5", "6"]], (" ", "."), "\n", 40, 1, TableOptions, ["1", "2", "3"])
 def test_bulk_csv_equals_the_careful_reader(rows, marks, newline, bulk_bytes, wide, purpose, top):
@@ -188,6 +197,14 @@ def test_bulk_csv_equals_the_careful_reader(rows, marks, newline, bulk_bytes, wi
         mock.patch.object(words, "_BLOCK_BYTES", 20),
     ):
         assert outcome() == careful
+
+
+@pytest.mark.parametrize("wide", [1, bulk.WIDE])
+def test_an_ordinary_file_never_needs_the_careful_reader(wide):
+    content = ("name,x,y,when\r\n" + '"Zoë, ""Z""",1.5,NA,2024-01-02\r\n7 up,, 3,\r\n\r\n' * 5000).encode()
+    with mock.patch.object(reader.Pass, "_carefully", None), mock.patch.object(bulk, "WIDE", wide):
+        rows = cells_of(open_table(content, "text/csv", skip_footer=0))
+    assert rows == [["'Zoë, \"Z\"'", 1.5, None, "'2024-01-02'"], ["'7 up'", None, 3, None]] * 5000
 
 
 def wordy_table(odd_column, limits=LIMITS):

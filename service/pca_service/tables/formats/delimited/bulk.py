@@ -10,7 +10,7 @@ import polars as pl
 
 from pca_core.arrays import Array
 from pca_service.tables.body import count_byte
-from pca_service.tables.cells import NOT_TEXT, TextCells
+from pca_service.tables.cells import MISSING, NOT_TEXT, TextCells
 from pca_service.tables.formats.delimited import lines, words
 from pca_service.tables.formats.delimited.layout import Layout
 from pca_service.tables.grid import CellGrid
@@ -32,9 +32,12 @@ class BulkReader:
     def __init__(self, layout: Layout, keep: frozenset[int], unused: Set[int]) -> None:
         self._layout, self._keep, self._unused = layout, keep, unused
         self._as_text = {*keep, *range(layout.width, layout.cells_per_line)}
-        for row in layout.sample if layout.width < WIDE else ():
-            odd = (j for j, cell in enumerate(row[: layout.width]) if cell and not layout.cell_reader.is_plain(cell))
-            self._as_text.update(odd)
+        sample = layout.sample if layout.width < WIDE else ()
+        # The file's own word for a gap, which Polars can take among numbers.
+        self._marker = next((cell for row in sample for cell in row if cell and cell in MISSING), "")
+        for row in sample:
+            filled = ((j, cell) for j, cell in enumerate(row[: layout.width]) if cell not in ("", self._marker))
+            self._as_text.update(j for j, cell in filled if not layout.cell_reader.is_plain(cell))
         count = sum(map(words.is_plain_word, layout.sample[0]))
         self._is_wordy = count >= MANY_WORDS and 2 * count > layout.width
 
@@ -48,6 +51,8 @@ class BulkReader:
             return None
         piece = self._past_words(data) if self._is_wordy else None
         piece = piece or (self._by_column(data) if layout.width < WIDE else self._by_cell(data))
+        if not (piece or self._is_wordy) and layout.width >= WIDE:  # as when a quoted cell holds the separator
+            piece = self._past_words(data)
         if piece and not _has_vacant_row(piece, self._unused):
             return piece
         found, padding = data.split(b"\n")[:-1], lines.padding(layout.delimiter)
@@ -90,7 +95,9 @@ class BulkReader:
         """The quickest way, while it is known which columns hold plain numbers."""
         layout, as_text = self._layout, sorted(self._as_text)
         schema = {f"column_{j}": pl.String if j in self._as_text else pl.Float64 for j in range(layout.cells_per_line)}
-        frame = _parse(data, schema, separator=layout.delimiter, decimal_comma=layout.cell_reader.decimal == ",")
+        gaps = {name: self._marker for name, kind in schema.items() if self._marker and kind == pl.Float64} or None
+        is_comma = layout.cell_reader.decimal == ","
+        frame = _parse(data, schema, separator=layout.delimiter, decimal_comma=is_comma, null_values=gaps)
         if frame is None:
             return None
         texts = {j: frame.to_series(j) for j in as_text}
@@ -151,7 +158,8 @@ class BulkReader:
             numbers, kinds = _read_cells(cells, layout.cell_reader)
             numbers, kinds = numbers.reshape(rows, -1)[:, : layout.width], kinds.reshape(rows, -1)[:, : layout.width]
         if layout.width < WIDE:
-            is_filled = cells.is_not_null().to_numpy().reshape(rows, stride)[:, : layout.width]
+            self._marker = self._marker or next(filter(None, cells.filter(cells.is_in(MISSING)).head(1)), "")
+            is_filled = (cells != self._marker).fill_null(False).to_numpy().reshape(rows, stride)[:, : layout.width]
             self._as_text.update(np.flatnonzero((is_filled & (kinds != CellKind.NUMBER)).any(axis=0)).tolist())
 
         def row(index: int) -> list[object]:
