@@ -108,7 +108,7 @@ def _serve(config: Config) -> None:
     # uvicorn.run does the same, but can hand its workers nothing but a name to import.
     with contextlib.suppress(KeyboardInterrupt):
         if config.workers > 1:
-            Multiprocess(server, sockets=[server.bind_socket()]).run()
+            Multiprocess(server, sockets=[workers.listener(server.bind_socket())]).run()
         else:
             uvicorn.Server(server).run()
 

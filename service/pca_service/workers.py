@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import resource
 import signal
+import socket
+import sys
 import tempfile
 import threading
 from multiprocessing.reduction import DupFd
@@ -41,6 +43,26 @@ class SharedFile:
 
     def __setstate__(self, duplicate: Any) -> None:
         self.descriptor = duplicate.detach()
+
+
+def listener(bound: socket.socket) -> socket.socket:
+    """What the workers listen on. From one shared socket, the first to wake would take every waiting connection."""
+    return _OwnSocket(fileno=bound.detach()) if sys.platform == "linux" else bound
+
+
+class _OwnSocket(socket.socket):
+    """Each worker that is sent this gets a new socket on the same port, and Linux deals connections among them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _share_port, (self.family, self.getsockname())
+
+
+def _share_port(family: socket.AddressFamily, address: Any) -> socket.socket:
+    own = socket.socket(family)
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        own.setsockopt(socket.SOL_SOCKET, option, True)
+    own.bind(address)
+    return own
 
 
 def stop_with_parent() -> None:

@@ -7,6 +7,7 @@ import resource
 import shutil
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -339,6 +340,22 @@ def test_metrics_add_up_across_workers(tmp_path):
             ]
 
         eventually(lambda: totals() == [60, 60, 240], 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux deals connections among sockets")
+def test_workers_share_a_burst_of_connections_but_not_their_port(tmp_path):
+    def holdings(status):
+        workers = psutil.Process(server.process.pid).children()
+        return [count for w in workers if (count := [c.status for c in w.net_connections()].count(status))]
+
+    with serving(tmp_path, "--workers=2") as server, contextlib.ExitStack() as connections:
+        eventually(lambda: len(holdings(psutil.CONN_LISTEN)) == 2)
+        for _ in range(200):
+            connections.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        eventually(lambda: sum(holdings(psutil.CONN_ESTABLISHED)) >= 200)
+        assert max(holdings(psutil.CONN_ESTABLISHED)) < 140
+        command = [BIN / "pca-service", "serve", "--workers=2", f"--port={server.port}", "--registry", tmp_path]
+        assert b"in use" in subprocess.run(command, capture_output=True, timeout=60).stderr
 
 
 def test_a_callers_request_id_is_kept_only_if_it_is_plain(client):
