@@ -1,6 +1,7 @@
 """The quickest reader of numbers in text: simdjson, which makes no Python object per cell."""
 
 import numpy as np
+import orjson
 
 from pca_core.arrays import Array, all_below
 from pca_service.tables.body import count_byte
@@ -17,14 +18,25 @@ RUN_BYTES = 1 << 18
 
 def plain_matrix(text: bytes) -> Array | None:
     """The matrix that this JSON spells, or None if it is anything but equally long lists of ordinary numbers."""
-    if Parser is None or text[1:2] != b"[":
+    if text[1:2] != b"[":
         return None
     try:
-        document = Parser().parse(text)
-        numbers = np.frombuffer(document.as_buffer(of_type="d"))
-        (width,) = set(map(len, document))
+        matrix = _by_simdjson(text) if Parser else _by_orjson(text)
     except (ValueError, TypeError, RuntimeError):
         return None
-    # as_buffer flattens anything, so make sure that every bracket opened a row.
-    is_flat = width and count_byte(text, b"[") == len(document) + 1
-    return numbers.reshape(-1, width) if is_flat and all_below(numbers, EXACT_INTEGERS) else None
+    # simdjson flattens what is nested deeper, so make sure that every bracket opened a row.
+    is_flat = matrix.ndim == 2 and matrix.size and count_byte(text, b"[") == len(matrix) + 1
+    return matrix if is_flat and all_below(matrix, EXACT_INTEGERS) else None
+
+
+def _by_simdjson(text: bytes) -> Array:
+    document = Parser().parse(text)
+    (width,) = set(map(len, document))
+    return np.frombuffer(document.as_buffer(of_type="d")).reshape(len(document), width)
+
+
+def _by_orjson(text: bytes) -> Array:
+    """About twice as slow, but no reader with a wheel for Python 3.14 does much better."""
+    if any(start in text for start in b'"tfn'):
+        raise ValueError("NumPy would make a number of a string, true, false or null")
+    return np.array(orjson.loads(text), np.float64)
