@@ -125,7 +125,8 @@ def _student_factor(q: Array, degrees: int, tail: float) -> float:
     from scipy.special import betainccinv
 
     # The number of equal directions that would make Q vary as much as it does.
-    directions = max(2 / degrees * ((degrees - 1) * q.mean() ** 2 / max(q.var(), EPSILON * q.mean() ** 2) - 1), 1)
+    spread = max((q / q.mean()).var(), EPSILON)  # a tiny Q would vanish if it were squared first
+    directions = max(2 / degrees * ((degrees - 1) / spread - 1), 1)
     drawn = degrees * betainccinv(directions / 2, directions * (degrees - 1) / 2, tail)
     return _f_limit(directions, directions * degrees, tail) / float(drawn)
 

@@ -243,6 +243,13 @@ def test_rank_one_with_and_without_a_q_limit(width, statistics):
     assert [row[0].split()[:2] for row in page.table("outliers")] == [["Row", "1"]]
 
 
+def test_features_of_vastly_different_sizes_have_finite_limits():
+    rows = np.array([[1e140, 1], [-3e140, 2], [2e140, 9]])
+    page = Page(drawn(fitted(rows, scaling="none"), rows))
+    assert "0 of 3 rows" in page.text("outliers")
+    assert "nan" not in page.text("outliers")
+
+
 def test_one_row_at_the_mean_and_a_constant_feature():
     model = fit(np.c_[noise(30, 3), np.ones(30)])
     page = Page(render_report("calm", model, numbered(4), 2, None, [], posted(model, model.mean[None], 2)))

@@ -52,7 +52,8 @@ def _place_in_order(order: list[int], taken: Grid, origin: Array, tips: Array, s
         tip, size = tips[label], sizes[label]
         if not len(free := _free_centres(taken, size)):
             return None
-        ends, heading = nearest_in_box(tip, free, size), (tip - origin) / np.hypot(*(tip - origin))
+        ends = nearest_in_box(tip, free, size)
+        heading = (tip - origin) / max(np.hypot(*(tip - origin)), _CELL)  # an arrow may be too short to have one
         # A line that turns back would run along the arrows, so one that goes on ahead may be three times as long.
         costs = 2 * np.hypot(*(ends - tip).T) - (ends - tip) @ heading
         costs += np.hypot(*(free - tip - heading * size / 2).T) / 4  # among equals, the box straight ahead
