@@ -1,5 +1,5 @@
 """Ten scores for each row of a folder of Parquet files with 100 features, from the page cache to Parquet files. The
-time is the least of the rounds. The loops write uncompressed Parquet, as a job does, but unlike a job they do not
+time is the median of the rounds. The loops write uncompressed Parquet, as a job does, but unlike a job they do not
 wait for the disk. Every contender's first and last files of scores are checked against NumPy's."""
 
 import os
@@ -35,7 +35,7 @@ def run(report: Report) -> None:
                 os.sync()
                 rounds.append(score(files, destination))
             _check(name, files, destination)
-            result = results[name] = min(rounds, key=lambda each: each["seconds"])
+            result = results[name] = sorted(rounds, key=lambda each: each["seconds"])[len(rounds) // 2]
             size = f"{sum(path.stat().st_size for path in files) / 1e9:.1f} GB"
             figures = {
                 "Parquet": size,
