@@ -64,7 +64,7 @@ def pipeline_of(model: Summary, parts: Decomposition) -> Pipeline:
     steps = list(map(_preprocessor, model.preprocess))
     scaled_mean = parts.mean / parts.scale
     # Centring in the PCA lets sparse rows through. Rows with large means are not sparse, and need their digits.
-    late_mean = np.abs(parts.components) @ np.abs(scaled_mean) / np.sqrt(parts.eigenvalues)
+    late_mean = np.abs(parts.components[: model.rank]) @ np.abs(scaled_mean) / np.sqrt(parts.eigenvalues[: model.rank])
     centres_first = bool(late_mean.max() > _LARGEST_LATE_MEAN)
     scales = bool((parts.scale != 1).any())
     if scales or centres_first:

@@ -43,7 +43,7 @@ class Model(Summary):
 
     def __repr__(self) -> str:
         return (
-            f"<Model {self.model_id}: {self.n_components} of {self.rank} components, "
+            f"<Model {self.model_id}: {self.n_components} of {max(self.rank, self.n_components)} components, "
             f"from {self.n_samples:,} rows of {self.n_features:,} features>"
         )
 
@@ -91,7 +91,8 @@ class Model(Summary):
     def decomposition(self, **options: Unpack[KOptions]) -> Decomposition:
         """The first k components, with all that it takes to score rows without the service."""
         components = self.components(**options)
-        eigenvalues = self.eigenvalues[: len(components)]
+        # An import may have components past its rank, which have no variance.
+        eigenvalues = np.pad(self.eigenvalues, (0, len(components)))[: len(components)]
         return Decomposition(
             self.features, self.n_samples, self.mean, self.scale, components, eigenvalues, self.total_variance
         )

@@ -31,7 +31,7 @@ def from_arrays(
 ) -> Model:
     """The model whose scores are `(rows - mean) / scale @ components.T`. The arrays settle its `scaling`.
 
-    Components without variance are left out, as they are at a fit.
+    Components without variance still give scores, unless those are to be whitened: there is nothing to divide by.
     """
     _check_arrays(mean, scale, components, eigenvalues)
     check_orthonormal(components)
@@ -41,18 +41,19 @@ def from_arrays(
     if eigenvalues[rank:].sum() > _ROUNDING * eigenvalues[0]:
         raise InvalidData(f"n_samples is {n_samples}, and so few rows have at most {degrees} components with variance.")
     residual = _residual(eigenvalues, total_variance, min(degrees, len(mean)) - given if rank == given else 0)
+    empty = None if rank == given or settings.whiten else components[rank:]
     components, eigenvalues = components[:rank], eigenvalues[:rank]
     variances, are_known = _variances(components, eigenvalues, residual, nothing, n_samples)
 
     is_standard = are_known and _is_standardised(variances[variances > 0], n_samples)
     settings = replace(settings, scaling="none" if (scale == 1).all() else "standard" if is_standard else "given")
-    if rank < (settings.n_components or 0) <= given:
+    if settings.whiten and rank < (settings.n_components or 0) <= given:
         settings = replace(settings, n_components=rank)
     marginals = Marginals(n_samples, mean, np.zeros_like(mean), variances * scale**2 * (n_samples - settings.ddof))
     # The mean of a constant feature may have been rounded, and a row that holds the constant has not moved it.
     tolerance = np.where(variances > 0, 0, _FLOAT32_STEP * np.abs(mean))
     model = Model(settings, marginals, scale, eigenvalues, components, tolerance=tolerance if tolerance.any() else None)
-    model = replace(model, is_imported=True, knows_variances=are_known)
+    model = replace(model, is_imported=True, knows_variances=are_known, empty_components=empty)
     if not all_below(marginals.squares, np.inf) or not model.deviations.any():
         raise InvalidData("scale and eigenvalues give variances too large to hold, or too small to tell from mean.")
     model.resolve_k()

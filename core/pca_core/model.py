@@ -42,6 +42,8 @@ class Model:
     """Whether it came as arrays. Then it has only marginals, even if it has every component."""
     knows_variances: bool = True
     """If not, its marginals only share out the total variance."""
+    empty_components: Array | None = None
+    """(m, p): imported ones past the rank, which have no variance. They give scores, and play no other part."""
     _projections: dict[int, Projection] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -76,30 +78,40 @@ class Model:
         return None
 
     def resolve_k(self, n_components: int | None = None, variance: float | None = None) -> int:
-        """The k that these options ask for; with neither, the model's default."""
+        """How many components with variance these options ask for; with neither, the model's default."""
+        return min(self.n_scores(n_components, variance), self.rank)
+
+    def n_scores(self, n_components: int | None = None, variance: float | None = None) -> int:
+        """That k, and any empty components that they ask for too."""
         if n_components is None and variance is None:
-            return self._default_k
+            return self._default_n_scores
         check_k(n_components, variance)
         if variance is not None:
             return self.spectrum.k_for(variance)
-        if n_components is not None and n_components > self.rank:
+        most = len(self.axes)
+        if n_components is not None and n_components > most:
             if self.spectrum.residual:
-                raise self.too_little_for(f"n_components={n_components}, which is more than its {self.rank}")
+                raise self.too_little_for(f"n_components={n_components}, which is more than its {most}")
             raise InvalidOption(
                 f"n_components is {n_components}, but the rank is {self.rank}: "
-                f"the data varies in no more directions. Ask for 1 to {self.rank}."
+                f"the data varies in no more directions. Ask for 1 to {most}."
             )
-        return n_components or self.rank
+        return n_components or most
 
     @cached_property
-    def _default_k(self) -> int:
+    def _default_n_scores(self) -> int:
         named = self.named_k(None, None)
-        return self.resolve_k(*named) if named else self.rank
+        return self.n_scores(*named) if named else len(self.axes)
+
+    @cached_property
+    def axes(self) -> Array:
+        """Every component that gives a score, as a row."""
+        return self.components if self.empty_components is None else np.vstack([self.components, self.empty_components])
 
     @np.errstate(all="ignore")
     def transform(self, rows: Any, n_components: int | None = None, dtype: Any = np.float64) -> NDArray[Any]:
         """(n, p) rows, dense or sparse, to (n, k) scores. For a narrow `dtype`, float32 rows stay float32."""
-        k = self.resolve_k(n_components)
+        k = self.n_scores(n_components)
         scores = self.projection(k).of(as_rows(rows, len(self.scale)), float32=dtype != np.float64)
         if self.settings.whiten:
             scores /= np.sqrt(self.eigenvalues[:k])
@@ -110,11 +122,11 @@ class Model:
         """(n, k) scores to (n, p) rows in the original units."""
         matrix = as_matrix(scores)
         k = matrix.shape[1]
-        if k > self.rank:
+        if k > len(self.axes):
             raise InvalidData(f"The scores have {k} columns, but the model's rank is {self.rank}.")
         if self.settings.whiten:
             matrix = matrix * np.sqrt(self.eigenvalues[:k])
-        rows = matrix @ self.components[:k]
+        rows = matrix @ self.axes[:k]
         rows *= self.scale
         rows += self.mean
         return require_finite(rows)
@@ -124,7 +136,7 @@ class Model:
         if (projection := self._projections.get(k)) is None:
             if k + sum(list(self._projections)) > max(self.rank, _KEPT_DIRECTIONS):
                 self._projections.clear()
-            projection = self._projections[k] = self.projection_onto(self.components[:k])
+            projection = self._projections[k] = self.projection_onto(self.axes[:k])
         return projection
 
     def projection_onto(self, directions: Array) -> Projection:
@@ -201,7 +213,8 @@ class Model:
             for field in fields(part)
         )
         arrays = sum(value.nbytes for value in values if isinstance(value, np.ndarray))
-        return arrays + self.components.nbytes  # room for what is kept to project rows
+        copies = 1 if self.empty_components is None else 2
+        return arrays + copies * self.axes.nbytes  # room for what is kept to project rows
 
     @property
     def n_samples(self) -> int:

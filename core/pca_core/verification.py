@@ -13,7 +13,7 @@ _TOLERANCE = 1e-5
 
 
 @np.errstate(all="ignore")
-def verify_shapes(model: Model, width: int, rank: int) -> None:
+def verify_shapes(model: Model, width: int, rank: int, n_empty: int = 0) -> None:
     """Raise InvalidData unless the arrays have the shapes and ranges of a model of `width` features."""
     moments, count, calibration = model.statistics, model.n_samples, model.calibration
     columns = moments.shift.size
@@ -22,6 +22,8 @@ def verify_shapes(model: Model, width: int, rank: int) -> None:
     _require(columns == width or (model.settings.center and not model.is_truncated), "it cannot have a target")
     _require(model.is_truncated or not model.is_imported, "an imported model has no cross-products")
     _require(model.is_imported or (model.knows_variances and model.settings.scaling != "given"), "it was not imported")
+    _require((model.empty_components is None) == (n_empty == 0), "its empty components are miscounted")
+    _require(not n_empty or (model.is_imported and not model.settings.whiten), "it cannot have empty components")
     spread: tuple[str, Array, tuple[int, ...]]
     if isinstance(moments, Moments):
         spread = ("spread", moments.spread, (min(count - 1, columns), columns))
@@ -36,6 +38,7 @@ def verify_shapes(model: Model, width: int, rank: int) -> None:
         ("scale", model.scale, (width,)),
         ("eigenvalues", model.eigenvalues, (rank,)),
         ("components", model.components, (rank, width)),
+        ("empty_components", model.empty_components, (n_empty, width)),
         ("cv_rmse", model.cv_rmse, (curve,)),
         ("tolerance", model.tolerance, (width,)),
         ("quantiles", calibration.quantiles if calibration else None, (2, rank, len(TAILS))),
@@ -61,7 +64,7 @@ def verify_components(model: Model) -> None:
     probe = np.cos(np.arange(model.rank))
     direction = probe @ model.components
     if model.is_imported:
-        check_orthonormal(model.components)
+        check_orthonormal(model.axes)
     else:
         _require(np.abs(model.components @ direction - probe).max() < _TOLERANCE, "components are not orthonormal")
     if model.is_truncated:

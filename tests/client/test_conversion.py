@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
@@ -53,8 +54,18 @@ def test_sparse_and_float32_fits_are_imported(pca, rng):
     assert_allclose(pca.import_sklearn(alone).transform(narrow), alone.transform(narrow), atol=1e-5)
 
 
-def test_components_without_variance_are_left_out_with_a_warning(pca, rows):
-    fitted = PCA().fit(rows[:3])
+@pytest.mark.parametrize("scaler", ["passthrough", StandardScaler()], ids=str)
+def test_components_without_variance_keep_their_scores(pca, scaler):
+    digits = load_digits().data  # three pixels are always blank, and more in the first rows
+    fitted = make_pipeline(scaler, PCA()).fit(digits[:100])
+    model = pca.import_sklearn(fitted)
+    assert model.rank < model.n_components == 64
+    for ours in (model, model.to_sklearn()):
+        assert_allclose(ours.transform(digits), fitted.transform(digits), atol=1e-10)
+
+
+def test_components_without_variance_to_whiten_are_left_out_with_a_warning(pca, rows):
+    fitted = PCA(whiten=True).fit(rows[:3])
     with pytest.warns(PcaWarning, match="empty_components"):
         model = pca.import_sklearn(fitted)
     assert_allclose(model.transform(rows), fitted.transform(rows)[:, :2], atol=1e-10)

@@ -104,7 +104,7 @@ def test_float32_arrays_with_a_constant_feature_flag_no_more_rows(client, rng):
     arrays, _ = arrays_of(rows)
     rounded = {name: np.float32(value) if np.ndim(value) else value for name, value in arrays.items()}
     summary = ok(as_npz(client, rounded | {"n_components": 6}))
-    assert (summary["rank"], summary["n_components"], summary["warnings"][0]["code"]) == (5, 5, "empty_components")
+    assert (summary["rank"], summary["n_components"], summary["warnings"]) == (5, 6, [])
     flagged = client.call("/outliers", rows, model_id=summary["model_id"], n_components=2)
     assert (flagged["limits"], sum(flagged["is_outlier"]) < 12) == ("gaussian", True)
     refused(client.send_table("/outliers", rows, model_id=summary["model_id"]), 422, "imported", "lower k")
@@ -115,6 +115,27 @@ def test_rounding_in_the_weights_of_constant_features_changes_no_choice_of_k(cli
     models = client.fit(rows, scaling="none", calibrate=False), ok(as_npz(client, arrays_of(rows)[0]))
     fitted, imported = (client.read("/choose-k", model_id=model["model_id"])["by_method"] for model in models)
     assert imported == fitted
+
+
+@pytest.mark.parametrize("k", [None, 4])
+def test_components_without_variance_give_scores_and_play_no_other_part(client, k):
+    few = ROWS[:5].copy()
+    few[2:] = few[:2].mean(axis=0) + np.outer([1, 2, 4], ROWS[7])
+    arrays, _ = arrays_of(few)
+    first = ok(as_npz(client, arrays | ({"n_components": k} if k else {})))["model_id"]
+    summary = ok(client.put(f"/models/{first}-copy/file", content=client.get(f"/models/{first}/file").content))
+    model_id, components = summary["model_id"], arrays["components"][:k]
+    assert (summary["rank"], summary["n_components"]) == (2, len(components))
+    expected = (ROWS - arrays["mean"]) @ components.T
+    assert_close(scores(client, model_id), expected)
+    assert_close(run_onnx(client, model_id, ROWS), expected)
+    rebuilt = client.call("/inverse-transform", expected, model_id=model_id)["data"]
+    assert_close(np.array(rebuilt), expected @ components + arrays["mean"])
+    assert scores(client, model_id, variance=1).shape[1] == 2
+    assert client.read(f"/models/{model_id}/loadings")["n_components"] == 2
+    for view in ("report", "scree.svg", "loadings?rotation=varimax"):
+        assert client.get(f"/models/{model_id}/{view}").is_success
+    refused(client.send_table("/transform", ROWS, model_id=model_id, n_components=6), 422, "1 to 5")
 
 
 def test_what_an_import_cannot_do_says_so(client):

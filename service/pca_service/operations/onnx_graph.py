@@ -25,9 +25,9 @@ _TYPES = {"float64": TensorProto.DOUBLE, "float32": TensorProto.FLOAT}
 def export(stored: StoredModel, options: OnnxOptions, limits: Limits) -> bytes:
     """It computes in float64 whatever its `dtype`, and takes off the mean first, so large means cost no digits."""
     model, graph = stored.model, _Graph(stored.model.n_features)
-    k, kind = model.resolve_k(options.n_components, options.variance), _TYPES[options.dtype]
+    k, kind = model.n_scores(options.n_components, options.variance), _TYPES[options.dtype]
     limits.check_result(k * model.n_features, "Ask for fewer components.")
-    weights = model.components[:k].T / model.scale[:, None]
+    weights = model.axes[:k].T / model.scale[:, None]
     if model.settings.whiten:
         weights /= np.sqrt(model.eigenvalues[:k])
 

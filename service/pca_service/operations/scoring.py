@@ -28,7 +28,7 @@ from pca_service.tables.table import Table
 
 def transform(stored: StoredModel, table: Table, options: TransformOptions, limits: Limits) -> RowResults[Scores]:
     model, rows = stored.model, new_rows(stored, table, options, limits)
-    k = model.resolve_k(options.n_components, options.variance)
+    k = model.n_scores(options.n_components, options.variance)
     names, in_base64 = score_names(k), options.encoding_format == "base64"
     dtype = "float32" if in_base64 else options.dtype
     if dtype != options.dtype and "dtype" in options.model_fields_set:

@@ -25,7 +25,7 @@ def summary(stored: StoredModel) -> Summary:
         rank=model.rank,
         truncated=bool(model.spectrum.residual) if model.is_imported else model.is_truncated,
         imported=model.is_imported,
-        n_components=model.resolve_k(),
+        n_components=model.n_scores(),
         features=columns.features,
         named=columns.named,
         na_values=columns.na_values,

@@ -14,8 +14,9 @@ from pca_service.schemas.replies import Coefficients, Components, Covariance, Lo
 
 
 def components(stored: StoredModel, options: KOptions, limits: Limits) -> Components:
-    k = _resolve_k(stored, options, limits, tables=1)
-    return Components(model_id=stored.id, features=stored.columns.features, components=stored.model.components[:k])
+    k = stored.model.n_scores(options.n_components, options.variance)
+    _check_tables(stored, k, limits)
+    return Components(model_id=stored.id, features=stored.columns.features, components=stored.model.axes[:k])
 
 
 def covariance(stored: StoredModel, options: CovarianceOptions, limits: Limits) -> Covariance:
@@ -28,13 +29,14 @@ def covariance(stored: StoredModel, options: CovarianceOptions, limits: Limits) 
 def loadings(stored: StoredModel, options: LoadingsOptions, limits: Limits) -> LoadingTables:
     model = stored.model
     if options.rotation == "none":
-        k = _resolve_k(stored, options, limits, tables=4)
+        k = model.resolve_k(options.n_components, options.variance)
+        _check_tables(stored, k, limits, tables=4)
         tables = vars(describe(model, k))
         if not model.knows_variances:
             tables = tables | {"correlations": None, "cos2": None}
     else:
         k = recommended_k(stored, options)
-        limits.check_result(k * model.n_features, "Ask for fewer components.")
+        _check_tables(stored, k, limits)
         tables = {"loadings": varimax(model, k)}
     features, shares = stored.columns.features, communalities(model, k) if model.knows_variances else None
     return LoadingTables(model_id=stored.id, features=features, n_components=k, communalities=shares, **tables)
@@ -76,8 +78,6 @@ def _entry(model_id: str, metadata: Metadata | DamagedModel) -> ModelEntry:
     return ModelEntry(model_id=model_id, created_at=history.created_at, **sizes, tags=history.tags)
 
 
-def _resolve_k(stored: StoredModel, options: KOptions, limits: Limits, tables: int) -> int:
-    """k, if so many (k, p) tables fit in a reply."""
-    k = stored.model.resolve_k(options.n_components, options.variance)
+def _check_tables(stored: StoredModel, k: int, limits: Limits, tables: int = 1) -> None:
+    """That so many (k, p) tables fit in a reply."""
     limits.check_result(tables * k * stored.model.n_features, "Ask for fewer components.")
-    return k

@@ -49,6 +49,7 @@ class Metadata(BaseModel):
     truncated: bool = False
     imported: bool = False
     knows_variances: bool = True
+    n_empty: int = Field(0, ge=0, lt=2**53)
 
 
 def write(stored: StoredModel, file: IO[bytes]) -> None:
@@ -57,12 +58,13 @@ def write(stored: StoredModel, file: IO[bytes]) -> None:
         n_samples=model.n_samples,
         n_features=model.n_features,
         rank=model.rank,
-        n_components=model.resolve_k(),
+        n_components=model.n_scores(),
         settings=model.settings,
         history=stored.history,
         truncated=model.is_truncated,
         imported=model.is_imported,
         knows_variances=model.knows_variances,
+        n_empty=len(model.axes) - model.rank,
         calibration=CalibrationSizes.model_validate(calibration, from_attributes=True) if calibration else None,
     )
     members: dict[str, Any] = {
@@ -76,6 +78,7 @@ def write(stored: StoredModel, file: IO[bytes]) -> None:
         "scale": model.scale,
         "eigenvalues": model.eigenvalues,
         "components": model.components,
+        "empty_components": model.empty_components,
         "cv_rmse": model.cv_rmse,
         "tolerance": model.tolerance,
         "quantiles": calibration and calibration.quantiles,
@@ -96,17 +99,17 @@ def read(file: IO[bytes], limits: Limits, *, trusted: bool = True) -> StoredMode
     """A file that is not `trusted` is also held to the limits that a fit would have been."""
     with _opened(file) as archive:
         metadata = _metadata(archive)
-        size = sum(map(_size, archive.infolist()))
+        size, count = sum(map(_size, archive.infolist())), metadata.rank + metadata.n_empty
         if not trusted:
             if metadata.truncated:
-                limits.check_leading(metadata.rank, metadata.n_samples, metadata.n_features)
+                limits.check_leading(count, count, metadata.n_features)
             else:
                 limits.check_width(metadata.n_features)
                 limits.check_fit(metadata.n_samples, metadata.n_features)
             limits.check_expansion(size, file.seek(0, io.SEEK_END))
         columns = Columns.model_validate_json(_document(archive, "columns"), strict=True)
         side = metadata.n_features + 1
-        most = 8 * side * max(2 * len(TAILS), metadata.rank if metadata.truncated else min(side, metadata.n_samples))
+        most = 8 * side * max(2 * len(TAILS), count if metadata.truncated else min(side, metadata.n_samples))
 
         def array(name: str) -> Array:
             values = _member(archive, name, most)
@@ -131,8 +134,9 @@ def read(file: IO[bytes], limits: Limits, *, trusted: bool = True) -> StoredMode
             optional("tolerance"),
             is_imported=metadata.imported,
             knows_variances=metadata.knows_variances,
+            empty_components=optional("empty_components"),
         )
-        verify_shapes(model, metadata.n_features, metadata.rank)
+        verify_shapes(model, metadata.n_features, metadata.rank, metadata.n_empty)
         if not trusted:
             verify_components(model)
         if (len(columns.features), len(columns.with_target)) != (model.n_features, moments.width):

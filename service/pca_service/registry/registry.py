@@ -208,8 +208,8 @@ def _require_alike(name: str, old: StoredModel, new: StoredModel) -> None:
         difference = "other features, or has them in another order"
     elif old.columns.preprocess != new.columns.preprocess:
         difference = f"preprocess={new.columns.preprocess}, not {old.columns.preprocess}"
-    elif old.model.resolve_k() != new.model.resolve_k():
-        difference = f"a default k of {new.model.resolve_k()}, not {old.model.resolve_k()}"
+    elif old.model.n_scores() != new.model.n_scores():
+        difference = f"a default k of {new.model.n_scores()}, not {old.model.n_scores()}"
     else:
         return
     raise AliasConflict(
