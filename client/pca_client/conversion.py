@@ -92,7 +92,7 @@ def set_pca_attributes(estimator: Any, parts: Decomposition, ddof: int) -> None:
     estimator.explained_variance_ = parts.eigenvalues.copy()
     estimator.explained_variance_ratio_ = parts.eigenvalues / parts.total_variance
     estimator.singular_values_ = np.sqrt(parts.eigenvalues * (parts.n_samples - ddof))
-    estimator.noise_variance_ = residual / left_out if left_out else 0.0
+    estimator.noise_variance_ = residual / left_out if left_out > 0 else 0.0
 
 
 def _steps(estimator: Any) -> list[Any]:

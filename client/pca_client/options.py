@@ -156,6 +156,6 @@ def _plain(value: object) -> object:
         return value
     if isinstance(value, Summary):
         return value.model_id
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic | float)):
         return np.dtype(value).name
     return list(map(_plain, value)) if isinstance(value, Iterable) else value

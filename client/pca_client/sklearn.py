@@ -1,5 +1,6 @@
 """A scikit-learn transformer that is fitted by the service. It needs scikit-learn 1.6 or later."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Literal, Self
 
@@ -12,7 +13,8 @@ from pca_client.client import Client
 from pca_client.conversion import set_pca_attributes
 from pca_client.errors import InvalidOption
 from pca_client.options import DecompositionOptions
-from pca_client.replies import Array
+from pca_client.replies import Array, Decomposition
+from pca_client.results import as_table
 
 _FLOATS = [np.float64, np.float32]
 
@@ -28,7 +30,7 @@ class RemotePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     url : str
         The service's address.
     n_components : int, float or None
-        A count, or a fraction of the variance. None keeps every direction in which the rows vary.
+        A count, or a fraction of the variance. None keeps as many as there are rows or features.
     whiten, scaling, center, ddof, robust
         As at the service's `/fit`, except that by default the features are not scaled.
     model_id : str or None
@@ -74,19 +76,24 @@ class RemotePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: object = None) -> Self:
         rows = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, ensure_min_samples=2)
-        options = self._options()
+        options, most = self._options(), min(rows.shape)
+        count = most if self.n_components is None else options.get("n_components")
         # npy is quickest, but has no names. A stored model matches rows by them, and when scaling, the service
         # takes a nameless column in tiny units for a vector's rounding.
         if hasattr(self, "feature_names_in_") and (self.model_id is not None or self.scaling != "none"):
-            rows, options["features"] = X, self.feature_names_in_
-        with Client(self.url, self.api_key) as client:
-            if self.model_id is None:
-                parts = client.decompose(rows, **options)
-            else:
-                parts = client.fit(rows, model_id=self.model_id, **options).decomposition()
+            options["features"] = self.feature_names_in_
+            rows = as_table(X, rows, self.feature_names_in_, None)
+        try:
+            parts = self._decompose(rows, options)
+        except InvalidOption:
+            # PCA takes a count above the rank. Any other fault is refused again.
+            if not 1 < (options.pop("n_components", None) or 0) <= most:
+                raise
+            parts = self._decompose(rows, options)
+        parts = _with_count(parts, count) if count else parts
         set_pca_attributes(self, parts, self.ddof)
         self.mean_, self.scale_ = parts.mean, parts.scale
-        self._score_scale = np.sqrt(parts.eigenvalues) if self.whiten else np.ones_like(parts.eigenvalues)
+        self._score_scale = np.where(self.whiten & (parts.eigenvalues > 0), np.sqrt(parts.eigenvalues), 1)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -103,6 +110,12 @@ class RemotePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise ValueError(f"X has {scores.shape[1]} columns, but there are {self.n_components_} components.")
         rows: Array = (scores * self._score_scale) @ (self.components_ * self.scale_) + self.mean_
         return rows.astype(scores.dtype, copy=False)
+
+    def _decompose(self, rows: Any, options: DecompositionOptions) -> Decomposition:
+        with Client(self.url, self.api_key) as client:
+            if self.model_id is None:
+                return client.decompose(rows, **options)
+            return client.fit(rows, model_id=self.model_id, **options).decomposition()
 
     def _options(self) -> DecompositionOptions:
         options = DecompositionOptions(
@@ -129,6 +142,16 @@ class RemotePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _with_count(parts: Decomposition, count: int) -> Decomposition:
+    """Past the rank no component has variance, so any that are orthonormal will do."""
+    rank = len(parts.components)
+    if count <= rank:
+        return replace(parts, components=parts.components[:count], eigenvalues=parts.eigenvalues[:count])
+    basis = np.linalg.qr(np.pad(parts.components, ((0, count - rank), (0, 0))).T).Q
+    components = np.vstack([parts.components, basis.T[rank:]])
+    return replace(parts, components=components, eigenvalues=np.pad(parts.eigenvalues, (0, count - rank)))
 
 
 class _Secret(str):

@@ -53,6 +53,21 @@ def test_it_is_pca(server, rows, options):
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
 
 
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize(("k", "count"), [(None, 6), (5, 5)])
+def test_it_gives_components_past_the_rank_as_pca_does(server, rows, k, count, whiten):
+    rows = np.column_stack([rows, np.ones(len(rows)), rows[:, 0] + rows[:, 1]])
+    ours = RemotePCA(server.url, k, whiten=whiten).fit(rows)
+    expected = np.pad(PCA(4, whiten=whiten, svd_solver="full").fit_transform(rows), ((0, 0), (0, count - 4)))
+    assert_allclose(ours.transform(rows), expected, atol=1e-9)
+    assert_allclose(ours.components_ @ ours.components_.T, np.eye(count), atol=1e-12)
+
+
+def test_a_frame_is_sent_as_scikit_learn_reads_it(server, frame):
+    fitted = RemotePCA(server.url, scaling="standard").fit(frame.astype({"a": str}))
+    assert_allclose(fitted.scale_, frame.std())
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_parallel_grid_search_agrees_with_pca_and_stores_nothing(server, pca, frame):
     def search(step, **settings):

@@ -162,6 +162,7 @@ def test_options_may_be_long_or_of_numpy_types(pca, rng):
     model = pca.fit(wide, features=wide.columns[1:], n_components=np.int64(2), whiten=np.True_)
     assert (model.features, model.n_components, model.whiten) == (list(wide)[1:], 2, True)
     assert model.transform(wide.to_numpy()[:, 1:], dtype=np.float32).dtype == np.float32
+    assert model.transform(wide.to_numpy()[:1, 1:], dtype=float).dtype == np.float64
     with pytest.raises(errors.InvalidOption, match="features is empty"):
         pca.fit(wide, features=[])
 

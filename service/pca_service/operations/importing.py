@@ -32,7 +32,7 @@ def import_arrays(options: ArrayOptions, limits: Limits) -> StoredModel:
         options.n_samples,
         Settings("none", options.ddof, options.whiten, options.n_components, options.variance, options.center),
     )
-    detail = f"Only the first {model.rank:,} of the {count:,} components have variance to whiten. The rest were left out."
+    detail = f"Only {model.rank:,} of the {count:,} components have variance to whiten, and the rest were left out."
     warnings = [FitWarning(code="empty_components", detail=detail)] if len(model.axes) < count else []
     history = History(model_id=options.model_id or new_model_id(), batches=[], warnings=warnings, tags=options.tags)
     return StoredModel(model, _columns(options, width), history)

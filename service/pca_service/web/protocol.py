@@ -53,6 +53,7 @@ class Protocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            # A reply to HEAD and a 100 Continue have no body to wait for.
             if self.scope["method"] == "POST" and not self.expect_100_continue:
                 self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 

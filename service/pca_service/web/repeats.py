@@ -42,8 +42,10 @@ class Repeats:
             return None
         if len(matrix) > results.rows.count or matrix.shape[1] != results.rows.width:
             return None
-        exchange.model_id, exchange.rows = stored.id, len(matrix)
-        return Reply(exchange, encode_json(results.describe(results.compute(matrix))), JSON)
+        exchange.model_id = stored.id
+        reply = Reply(exchange, encode_json(results.describe(results.compute(matrix))), JSON)
+        exchange.rows = len(matrix)  # only now, since refused rows are not counted
+        return reply
 
     def remember(self, exchange: Exchange, name: str, results: RowResults[Schema]) -> None:
         """A request that has just been answered, if its reply depends on nothing but the numbers as they were sent."""
