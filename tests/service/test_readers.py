@@ -189,7 +189,7 @@ def test_bulk_csv_equals_the_careful_reader(rows, marks, newline, bulk_bytes, wi
         except ServiceError as error:
             return str(error)
 
-    with mock.patch.object(reader, "plain_matrix", lambda text: None):
+    with mock.patch.object(reader, "plain_matrix", return_value=None):
         careful = outcome()
     with (
         mock.patch.multiple(reader, RUN_BYTES=20, CAREFUL_BYTES=16, BULK_BYTES=bulk_bytes),
