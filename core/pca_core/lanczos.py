@@ -25,7 +25,6 @@ _MOST_RESTARTS = 60
 # Each look at the eigenvalues costs a decomposition, so the basis grows this much in between, unless the end is near.
 _CHECK_GROWTH = 1.15
 _STEADY = 1e-2  # a block whose directions differ more in length than this is made orthogonal a second time
-_LITTLE_CANCELLED = 1e-2  # of the matrix's size, left in each direction of a product
 _ROUNDING = 100  # epsilons of the matrix's size, below which a product is nothing
 
 
@@ -52,20 +51,18 @@ def leading(operator: Operator, count: int, block: int, dtype: type[np.floating]
     projected = np.zeros((capacity + block, capacity + block))
     basis.extend(np.zeros((block, operator.size), dtype), 0)
     coupled, next_check, restarts, size = 0, count + max(count, block), 0, 0.0
-    last_check, is_spared = _Check(0, 0), True
+    last_check = _Check(0, 0)
     while True:
         checkpoint()
         used = basis.used
         new = slice(used - block, used)
         product = np.ascontiguousarray(operator.times(basis.rows[new].T).T)
+        # In theory only the last two blocks matter. The second pass takes off what rounding has brought back. Made only
+        # at every other step, it would leave errors thirty times as large.
         projected[:used, new] = 0
-        projected[coupled:used, new] = basis.clear(product, coupled)
+        for start in (coupled, 0):
+            projected[start:used, new] += basis.clear(product, start)
         size = max(size, float(np.abs(projected[new, new]).max()))
-        # In theory only those last two blocks matter, but rounding brings the others back. While little has cancelled,
-        # taking them off at every other step stops them from growing.
-        is_spared = not (is_spared or restarts) and _shortest(product) > _LITTLE_CANCELLED * size
-        if not is_spared:
-            projected[:used, new] += basis.clear(product, 0)
         coupling, coupled = basis.extend(product, size), new.start
         is_full = used + block > capacity
         if used < next_check and not is_full:
@@ -97,11 +94,6 @@ def basis_size(count: int, block: int) -> int:
 def _allowed_residuals(values: Array, gaps: Array) -> Array:
     by_gap = np.minimum(np.sqrt(_MOST_ERROR * values[0] * gaps), _WELL_WITHIN * gaps)
     return np.asarray(np.minimum(_CONVERGED * values, by_gap + _RESIDUAL_IN_CROWD * values[0]))
-
-
-def _shortest(vectors: Floats) -> float:
-    """The length of the shortest direction that they span."""
-    return float(np.sqrt(abs(np.linalg.eigvalsh(vectors @ vectors.T)[0])))
 
 
 class _Check(NamedTuple):
