@@ -58,7 +58,7 @@ def as_npz(matrix: Any) -> Body:
     from scipy.sparse import save_npz
 
     save_npz(file := io.BytesIO(), matrix, compressed=False)
-    return Body(NPZ, [file.getbuffer()])
+    return Body(NPZ, [file.getvalue()])
 
 
 def as_arrow(table: Any) -> Body:
@@ -70,7 +70,7 @@ def as_arrow(table: Any) -> Body:
 
 
 def polars_as_arrow(frame: Any) -> Body:
-    return Body(ARROW, [frame.write_ipc_stream(None).getbuffer()])
+    return Body(ARROW, [frame.write_ipc_stream(None).getvalue()])
 
 
 def _as_json_value(value: object) -> object:

@@ -185,7 +185,7 @@ class Client:
 
     def _post_arrays(self, arrays: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         np.savez(file := io.BytesIO(), **arrays)
-        return self._connection.send("POST", "/models", options, Body(NPZ, [file.getbuffer()]), creates=True).json()
+        return self._connection.send("POST", "/models", options, Body(NPZ, [file.getvalue()]), creates=True).json()
 
     def _analyse(self, path: str, data: Any, eigenvalues: ArrayLike | None, options: Mapping[str, Any]) -> Any:
         options = {**options, "eigenvalues": eigenvalues}

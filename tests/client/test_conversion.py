@@ -45,8 +45,8 @@ def test_an_import_has_the_same_scores_and_names(pca, frame, scaler, whiten):
 def test_sparse_and_float32_fits_are_imported(pca, rng):
     sparse = scipy.sparse.random_array((200, 30), density=0.2, rng=rng, format="csr")
     pipeline = make_pipeline(StandardScaler(with_mean=False), PCA(4, random_state=0)).fit(sparse)
-    model = pca.import_sklearn(pipeline, tags=["old"])
-    assert model.tags == ["old"]
+    model = pca.import_sklearn(pipeline, tags=["from-sklearn"])
+    assert model.tags == ["from-sklearn"]
     for ours in (model, model.to_sklearn()):
         assert_allclose(ours.transform(sparse), pipeline.transform(sparse), atol=1e-10)
     narrow = sparse.toarray().astype(np.float32)

@@ -155,6 +155,7 @@ async def test_a_small_request_goes_before_large_ones(call, monkeypatch):
     monkeypatch.setattr(scheduler, "LIGHT_SECONDS", 600)
     lanes = lanes_with()
     large, small = [call(lanes, MEGABYTE) for _ in range(LIGHT_PLACES + 1)], call(lanes)
+    await until(lambda: large[0].starts)  # by when the last two are waiting
     await large[0].finish()
     await until(lambda: small.starts)
     assert not large[-1].starts
