@@ -2,7 +2,7 @@
 # With its jobs on a Dask cluster:    COMPOSE_PROFILES=dask docker compose up
 # Two replicas and an S3 store:       docker compose --profile replicas up replica
 #
-# Optional: PCA_API_KEY, PCA_PORT (on the host), PCA_DATA_ROOT (the folder that jobs read), DASK_WORKERS.
+# Optional: PCA_API_KEY, PCA_READ_KEY, PCA_PORT (on the host), PCA_DATA_ROOT (the folder that jobs read), DASK_WORKERS.
 
 name: pca-service
 
@@ -35,6 +35,7 @@ x-store-keys: &store-keys
 x-access: &access
   # A key, if there is one, is required despite PCA_NO_AUTH.
   PCA_API_KEY: ${PCA_API_KEY:-}
+  PCA_READ_KEY: ${PCA_READ_KEY:-}
   PCA_NO_AUTH: "true"
 
 services:
