@@ -9,12 +9,23 @@ from tests.faulty_network import FaultyNetwork
 from tests.object_store import WEED, SeaweedFS
 from tests.server import serving
 
+NO_S3 = "S3 is not tested, since SeaweedFS's `weed` is not on the PATH. .ci/run installs it."
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.register_profile("long", deadline=None, database=None, max_examples=4000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 for inherited in [name for name in os.environ if name.startswith("AWS_")]:  # no test may reach a real account
     del os.environ[inherited]
 threadpool_limits(1)  # the tests run in parallel, and BLAS threads that compete for cores are many times slower
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Skips from one place are summed up in one line."""
+    report = yield
+    if report.skipped and NO_S3 in str(report.longrepr):
+        report.longrepr = (__file__, 1, NO_S3)
+    return report
 
 
 @pytest.fixture
@@ -49,7 +60,7 @@ def _seaweed(request, tmp_path_factory):
 def s3(_seaweed):
     """An S3 server that tests share, each under its own `s3.new_url()`. The environment leads to it."""
     if not WEED:
-        pytest.skip("S3 is not tested, since SeaweedFS's `weed` is not on the PATH. .ci/run installs it.")
+        pytest.skip(NO_S3)
     _seaweed.start()
     with pytest.MonkeyPatch.context() as patch:
         for name, value in _seaweed.variables.items():
@@ -78,5 +89,5 @@ def client(server):
 
 @pytest.fixture(params=["server", "memory_server", "s3_server"])
 def api(request):
-    """A client of each registry in turn."""
+    """A client of each registry in turn, for tests of what is stored."""
     return request.getfixturevalue(request.param).client

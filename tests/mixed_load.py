@@ -48,9 +48,10 @@ class MixedLoad:
                     self._let_fit(fits_between)
                     job = doomed.client.post("/jobs", json={"source": "*.csv"}).headers["location"]
                     doomed.kill()
-                    self._s3.kill()
+                    self._kill_store()
                     self._s3.start()
                     doomed = start()
+                    self._let_lease_run_out(job.rpartition("/")[2])
                     if eventually(lambda: _ended(doomed.client, job))["state"] != "failed":  # noqa: B023
                         self.faults.append(f"{job} outlived its replica")
                 self._let_fit(fits_between)
@@ -61,6 +62,12 @@ class MixedLoad:
             for replica in (survivor, doomed):
                 self._audit(replica.client)
         return self
+
+    def _kill_store(self):
+        self._s3.kill()
+
+    def _let_lease_run_out(self, job_id):
+        """It does so by itself, in time."""
 
     def _let_fit(self, count):
         wanted = self.counts["fit", 201] + count

@@ -38,33 +38,24 @@ class SeaweedFS:
             self._ports = {name: probe.getsockname()[1] for name, probe in sockets.items()}
         self.port = self._ports["s3.port"]
         self.variables = variables_for(self.port)
-        self.process = None
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *error):
-        self.kill()
+        self._processes = {}
 
     def start(self):
         """Again after `kill`, it has the same port and objects."""
-        if not self.process:
-            self.launch()
-        deadline = time.monotonic() + 60
+        self.launch()
+        deadline, bucket = time.monotonic() + 60, self.open(f"s3://{BUCKET}")
         # The first write makes the bucket, and may slip in before the wait that `launch` tells of.
-        while not (self._takes_writes() and self._takes_writes()):
-            if self.process.poll() is not None or time.monotonic() > deadline:
+        while not (_takes_writes(bucket) and _takes_writes(bucket)):
+            if any(each.poll() is not None for each in self._processes.values()) or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(f"SeaweedFS did not start:\n{(self._folder / 'log').read_text()[-2000:]}")
             time.sleep(0.05)
 
     def launch(self):
-        """It holds writes back for its first 15 seconds, which can be spent on other things before `start`."""
+        """A new master holds writes back for 15 seconds, which can be spent on other things before `start`."""
         flags = self._ports | {
             "dir": ".",
             "ip": "127.0.0.1",
-            "master.peers": "none",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 30_000,
             "volume.max": 50,
@@ -73,16 +64,26 @@ class SeaweedFS:
             "s3.localSocket": "s3.sock",
             "s3.port.iceberg": 0,
         }
-        command = [WEED, "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-        with (self._folder / "log").open("ab") as output:
-            variables = {"HOME": str(self._folder), "PATH": os.defpath} | _ONE_VOLUME | _KEYS
-            self.process = subprocess.Popen(command, cwd=self._folder, env=variables, stdout=output, stderr=output)
+        master = f"127.0.0.1:{self._ports['master.port']}.{self._ports['master.port.grpc']}"
+        roles = {
+            "master": ["-volume=false", "-master.peers=none"],
+            "storage": ["-s3", "-master=false", f"-master.peers={master}"],
+        }
+        variables = {"HOME": str(self._folder), "PATH": os.defpath} | _ONE_VOLUME | _KEYS
+        for role in sorted(roles.keys() - self._processes.keys()):
+            command = [WEED, "server", *roles[role], *(f"-{name}={value}" for name, value in flags.items())]
+            with (self._folder / "log").open("ab") as log:
+                self._processes[role] = subprocess.Popen(
+                    command, cwd=self._folder, env=variables, stdout=log, stderr=log
+                )
+
+    def kill_storage(self):
+        """All that holds objects or answers for them. The master is spared, so that `start` is quick."""
+        self._kill("storage")
 
     def kill(self):
-        if process := self.process:
-            process.kill()
-            process.wait()
-        self.process = None
+        self._kill("storage")
+        self._kill("master")
         for name, port in self._ports.items():  # it puts these in /tmp, whatever it is told
             Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
@@ -94,6 +95,12 @@ class SeaweedFS:
         """For a test's own reading and writing."""
         return open_store(self.port, url)
 
-    def _takes_writes(self):
-        with contextlib.suppress(GenericError, PermissionDeniedError, FileNotFoundError):
-            return self.open(f"s3://{BUCKET}").put("started", b"yes")
+    def _kill(self, role):
+        if process := self._processes.pop(role, None):
+            process.kill()
+            process.wait()
+
+
+def _takes_writes(bucket):
+    with contextlib.suppress(GenericError, PermissionDeniedError, FileNotFoundError):
+        return bucket.put("started", b"yes")

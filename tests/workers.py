@@ -27,7 +27,7 @@ class Worker:
 
 @contextlib.contextmanager
 def bucket_worker(url):
-    """It watches and renews far more often as a real one."""
+    """It watches and renews far more often than a real one."""
     with contextlib.ExitStack() as running:
         running.enter_context(mock.patch.object(leases, "RENEWAL_SECONDS", 0.2))
         running.enter_context(mock.patch.object(s3_catalog, "WATCH_SECONDS", 0.05))

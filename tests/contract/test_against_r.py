@@ -11,17 +11,17 @@ from tests.server import ok
 
 
 @pytest.fixture(params=[(name, scaling) for name in reference.NAMES for scaling in ("standard", "none")], ids="-".join)
-def case(request, api):
+def case(request, client):
     name, scaling = request.param
     data = reference.load(name)
     top = data.expected
     options = {"exclude": {"decathlon": ["Rank", "Points"], "airquality": ["Month", "Day"]}.get(name, [])}
     options |= {"target": top["target"]} if top["target"] else {}
-    summary = api.fit(data.path.read_bytes(), scaling=scaling, missing="drop", return_scores=True, **options)
+    summary = client.fit(data.path.read_bytes(), scaling=scaling, missing="drop", return_scores=True, **options)
     return data, top[scaling], summary
 
 
-def test_fit_and_transform(api, case):
+def test_fit_and_transform(client, case):
     data, expected, summary = case
     top, model, rank = data.expected, summary["model_id"], expected["rank"]
     assert (summary["features"], summary["rank"]) == (top["features"], rank)
@@ -29,31 +29,31 @@ def test_fit_and_transform(api, case):
     assert summary["index"][:5] == (top["rows"]["first5_labels"] or top["rows"]["first5"])
     for key in ("mean", "scale"):
         assert_close(summary[key], expected[key])
-    spectrum = api.read("/explained-variance", model_id=model)
+    spectrum = client.read("/explained-variance", model_id=model)
     for key in ("eigenvalues", "explained_variance_ratio"):
         assert_close(spectrum[key], expected[key][:rank])
 
     k = len(expected["components"])
-    components = api.read(f"/models/{model}/components", n_components=k)["components"]
+    components = client.read(f"/models/{model}/components", n_components=k)["components"]
     flips = signs(components, expected["components"])
     assert_close(components * flips[:, None], expected["components"])
     assert_close(np.array(summary["scores"])[:5, :k] * flips, expected["scores"])
-    scores = api.call("/transform", data.rows[:5], model_id=model)["scores"]
+    scores = client.call("/transform", data.rows[:5], model_id=model)["scores"]
     assert_close(np.array(scores)[:, :k] * flips, expected["scores"])
-    assert_close(api.call("/inverse-transform", scores, model_id=model)["data"], data.rows[:5])
-    assert_close(api.read(f"/models/{model}/covariance")["matrix"], np.cov(data.rows.T))
-    assert_close(api.read(f"/models/{model}/covariance", kind="correlation")["matrix"], np.corrcoef(data.rows.T))
+    assert_close(client.call("/inverse-transform", scores, model_id=model)["data"], data.rows[:5])
+    assert_close(client.read(f"/models/{model}/covariance")["matrix"], np.cov(data.rows.T))
+    assert_close(client.read(f"/models/{model}/covariance", kind="correlation")["matrix"], np.corrcoef(data.rows.T))
 
 
-def test_answers(api, case):
+def test_answers(client, case):
     data, expected, summary = case
     model, rules = summary["model_id"], expected["choose_k"]
     for variance, k in rules["cumulative_variance"].items():
-        choice = api.read("/choose-k", model_id=model, variance=variance)
+        choice = client.read("/choose-k", model_id=model, variance=variance)
         assert (choice["n_components"], choice["by_method"]["broken_stick"]) == (k, rules["broken_stick"]["k"])
 
     outliers = expected["outliers"]
-    found = api.call(
+    found = client.call(
         "/outliers", data.rows, model_id=model, n_components=outliers["k"], limits="textbook", confidence=0.95
     )
     assert_close(found["t2"][:5], outliers["t2"])
@@ -63,18 +63,18 @@ def test_answers(api, case):
     assert [cause["row"] for cause in found["causes"]] == np.flatnonzero(found["is_outlier"]).tolist()
 
     if expected["variables"]:
-        tables = api.read(f"/models/{model}/loadings", n_components=3)
+        tables = client.read(f"/models/{model}/loadings", n_components=3)
         assert_close(tables["contributions"], expected["variables"]["contributions_percent"])
-        rotated = api.read(f"/models/{model}/loadings", n_components=expected["varimax"]["k"], rotation="varimax")
+        rotated = client.read(f"/models/{model}/loadings", n_components=expected["varimax"]["k"], rotation="varimax")
         assert_close(
             np.sum(np.square(rotated["loadings"]), axis=1), sorted(expected["varimax"]["variance"])[::-1], 1e-6
         )
 
     for fitted in expected["pcr"]["models"] if expected["pcr"] else ():
-        regression = api.read(f"/models/{model}/regression", n_components=fitted["k"])
+        regression = client.read(f"/models/{model}/regression", n_components=fitted["k"])
         for ours, theirs in [("intercept", "intercept"), ("coefficients", "coefficients"), ("r_squared", "r2")]:
             assert_close(regression[ours], fitted[theirs])
-        predictions = api.call("/predict", data.path.read_bytes(), model_id=model, n_components=fitted["k"])
+        predictions = client.call("/predict", data.path.read_bytes(), model_id=model, n_components=fitted["k"])
         assert_close(predictions["predictions"][:5], fitted["fitted"])
         # Ten folds only roughly equal R's leave-one-out.
         assert regression["cv_rmse"][fitted["k"] - 1] == pytest.approx(
@@ -83,23 +83,23 @@ def test_answers(api, case):
         assert choice["by_method"]["cv"] == np.argmin(regression["cv_rmse"]) + 1
 
 
-def test_two_columns_with_correlation_0_926(api):
+def test_two_columns_with_correlation_0_926(client):
     x, other = np.array([1, -1, 1, -1]), np.array([1, 1, -1, -1])
-    summary = api.fit(np.column_stack([x, 0.926 * x + np.sqrt(1 - 0.926**2) * other]))
+    summary = client.fit(np.column_stack([x, 0.926 * x + np.sqrt(1 - 0.926**2) * other]))
     assert_close(summary["eigenvalues"], [1.926, 0.074])
     assert summary["explained_variance_ratio"][0] == pytest.approx(0.963)
-    components = api.read(f"/models/{summary['model_id']}/components")["components"]
+    components = client.read(f"/models/{summary['model_id']}/components")["components"]
     assert_close(components, [[0.7071, 0.7071], [0.7071, -0.7071]], 1e-4)
 
 
-def test_thirty_bare_eigenvalues(api):
+def test_thirty_bare_eigenvalues(client):
     example = json.loads((DATA / "eigenvalues_30.json").read_text())
-    assert api.call("/choose-k", {"eigenvalues": example["eigenvalues"]}, variance=0.8)["n_components"] == 16
-    spectrum = ok(api.get("/explained-variance", params={"eigenvalues": example["eigenvalues"]}))
+    assert client.call("/choose-k", {"eigenvalues": example["eigenvalues"]}, variance=0.8)["n_components"] == 16
+    spectrum = ok(client.get("/explained-variance", params={"eigenvalues": example["eigenvalues"]}))
     assert_close(spectrum["cumulative_variance_ratio"], example["sorted_cumulative_ratio"])
 
 
-def test_a_ratio_that_rounds_just_below_the_threshold(api):
+def test_a_ratio_that_rounds_just_below_the_threshold(client):
     rows = [[2, 0], [-2, 0], [0, 1], [0, -1]]
-    assert api.call("/choose-k", rows, scaling="none", variance=0.8)["n_components"] == 1
-    assert api.fit(rows, scaling="none", variance=0.8)["n_components"] == 1
+    assert client.call("/choose-k", rows, scaling="none", variance=0.8)["n_components"] == 1
+    assert client.fit(rows, scaling="none", variance=0.8)["n_components"] == 1

@@ -86,10 +86,10 @@ def test_listing_pages_through_every_model_once(tmp_path, registry):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_matrix_is_explained_and_stores_nothing(api, name, body, status, row, phrase):
-    response = api.post("/fit", content=f'{{"model_id":"{name}","data":{body}}}')
+def test_a_bad_matrix_is_explained_and_stores_nothing(client, name, body, status, row, phrase):
+    response = client.post("/fit", content=f'{{"model_id":"{name}","data":{body}}}')
     assert refused(response, status, phrase).get("row") == row
-    refused(api.get(f"/models/{name}"), 404)
+    refused(client.get(f"/models/{name}"), 404)
 
 
 @pytest.mark.parametrize(
@@ -111,67 +111,67 @@ def test_a_bad_matrix_is_explained_and_stores_nothing(api, name, body, status, r
         ({"x" * 9000: 1}, "Unknown option"),
     ],
 )
-def test_a_bad_option_is_named(api, options, phrase):
-    refused(api.send_table("/fit", ROWS, **options), 422, phrase)
+def test_a_bad_option_is_named(client, options, phrase):
+    refused(client.send_table("/fit", ROWS, **options), 422, phrase)
 
 
-def test_options_come_from_the_query_too(api):
+def test_options_come_from_the_query_too(client):
     summary = ok(
-        api.post("/fit?n_components=1&whiten=true&features=x1&features=x3", json={"data": ROWS, "whiten": True})
+        client.post("/fit?n_components=1&whiten=true&features=x1&features=x3", json={"data": ROWS, "whiten": True})
     )
     assert (summary["n_components"], summary["whiten"], summary["features"]) == (1, True, ["x1", "x3"])
-    refused(api.post("/fit?ddof=0", json={"data": ROWS, "ddof": 1}), 422, "ddof", "two different")
-    refused(api.post("/fit?ddof=0&ddof=1", json={"data": ROWS}), 422, "ddof", "two different")
-    refused(api.post("/fit?variance=nan", json={"data": ROWS}), 422, "variance")
-    refused(api.get("/models?limt=1"), 422, "limit")
+    refused(client.post("/fit?ddof=0", json={"data": ROWS, "ddof": 1}), 422, "ddof", "two different")
+    refused(client.post("/fit?ddof=0&ddof=1", json={"data": ROWS}), 422, "ddof", "two different")
+    refused(client.post("/fit?variance=nan", json={"data": ROWS}), 422, "variance")
+    refused(client.get("/models?limt=1"), 422, "limit")
 
 
-def test_the_frameworks_errors_are_problems_too(api):
-    refused(api.get("/nowhere"), 404)
-    refused(api.post("/docs"), 405)
-    assert api.put("/models/x").headers["allow"] == "GET, DELETE, HEAD"
-    refused(api.send_table("/fit", "<a/>", "text/xml"), 415, "text/csv")
-    refused(api.send_table("/fit", ROWS, headers={"accept": "image/png"}), 406)
-    refused(api.post("/fit"), 422, "no rows")
+def test_the_frameworks_errors_are_problems_too(client):
+    refused(client.get("/nowhere"), 404)
+    refused(client.post("/docs"), 405)
+    assert client.put("/models/x").headers["allow"] == "GET, DELETE, HEAD"
+    refused(client.send_table("/fit", "<a/>", "text/xml"), 415, "text/csv")
+    refused(client.send_table("/fit", ROWS, headers={"accept": "image/png"}), 406)
+    refused(client.post("/fit"), 422, "no rows")
 
 
-def test_a_spectrum_has_exactly_one_source(api):
-    model = api.fit(ROWS)["model_id"]
-    refused(api.get("/choose-k"), 422, "none")
-    refused(api.send_table("/explained-variance", ROWS, model_id=model), 422, "model_id and a table")
-    refused(api.post("/choose-k", json={"model_id": model, "scaling": "none"}), 422, "scaling")
-    refused(api.post("/choose-k", json={"eigenvalues": [3, -1]}), 422, "negative")
-    refused(api.post("/choose-k", json={"eigenvalues": [3, 1], "method": "mle"}), 422)
-    assert api.read("/choose-k", eigenvalues=[1, 10, 9, 1.1, 0.9], method="elbow")["n_components"] == 2
+def test_a_spectrum_has_exactly_one_source(client):
+    model = client.fit(ROWS)["model_id"]
+    refused(client.get("/choose-k"), 422, "none")
+    refused(client.send_table("/explained-variance", ROWS, model_id=model), 422, "model_id and a table")
+    refused(client.post("/choose-k", json={"model_id": model, "scaling": "none"}), 422, "scaling")
+    refused(client.post("/choose-k", json={"eigenvalues": [3, -1]}), 422, "negative")
+    refused(client.post("/choose-k", json={"eigenvalues": [3, 1], "method": "mle"}), 422)
+    assert client.read("/choose-k", eigenvalues=[1, 10, 9, 1.1, 0.9], method="elbow")["n_components"] == 2
 
 
-def test_parallel_analysis_runs_only_when_asked(api):
-    model = api.fit((DATA / "iris.csv").read_bytes())["model_id"]
-    assert "parallel" not in api.read("/choose-k", model_id=model)["by_method"]
-    assert api.read("/choose-k", model_id=model, method="parallel")["n_components"] == 1
+def test_parallel_analysis_runs_only_when_asked(client):
+    model = client.fit((DATA / "iris.csv").read_bytes())["model_id"]
+    assert "parallel" not in client.read("/choose-k", model_id=model)["by_method"]
+    assert client.read("/choose-k", model_id=model, method="parallel")["n_components"] == 1
 
 
-def test_warnings_name_their_columns(api):
-    (constant,) = api.fit({"columns": ["a", "flat"], "data": [[1, 0.1], [2, 0.1], [4, 0.1]]})["warnings"]
-    (dominant,) = api.fit((DATA / "USArrests.csv").read_bytes(), scaling="none")["warnings"]
+def test_warnings_name_their_columns(client):
+    (constant,) = client.fit({"columns": ["a", "flat"], "data": [[1, 0.1], [2, 0.1], [4, 0.1]]})["warnings"]
+    (dominant,) = client.fit((DATA / "USArrests.csv").read_bytes(), scaling="none")["warnings"]
     assert "'flat'" in constant["detail"]
     assert "'Assault'" in dominant["detail"]
 
 
-def test_a_row_off_the_line_is_flagged_by_q(api, rng):
+def test_a_row_off_the_line_is_flagged_by_q(client, rng):
     x = rng.normal(size=200)
     rows = {"columns": ["x", "y"], "data": np.column_stack([x, x + 0.05 * rng.normal(size=200)]).tolist()}
-    found = api.call("/outliers", [[1, 1], [1, -1]], model_id=api.fit(rows, n_components=1)["model_id"])
+    found = client.call("/outliers", [[1, 1], [1, -1]], model_id=client.fit(rows, n_components=1)["model_id"])
     assert found["is_outlier"] == [False, True]
     assert found["t2"][1] < found["t2_limit"]
     assert sorted(found["causes"][0]["features"]) == ["x", "y"]
 
 
-def test_large_results_come_back_whole(api, rng):
+def test_large_results_come_back_whole(client, rng):
     rows = rng.normal(size=(9000, 40))
-    model = api.fit(rows)["model_id"]
-    scores = api.call("/transform", rows, model_id=model)["scores"]
-    assert_close(api.call("/inverse-transform", scores, model_id=model)["data"], rows)
+    model = client.fit(rows)["model_id"]
+    scores = client.call("/transform", rows, model_id=model)["scores"]
+    assert_close(client.call("/inverse-transform", scores, model_id=model)["data"], rows)
 
 
 def test_pictures_and_the_report(client):

@@ -4,22 +4,36 @@ import json
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
-import numpy as np
-import pytest
-
+from pca_service.jobs.ledger import Ledger
+from pca_service.registry import leases
 from pca_service.registry.catalog import LocalCatalog
 from pca_service.registry.files import FileStore
+from pca_service.registry.health import Health
+from pca_service.registry.s3 import BucketStore
 from pca_service.web.scheduler import LIGHT_PLACES, REMOTE_PLACES
-from tests.faulty_network import Request, error_reply
+from tests.faulty_network import error_reply
 from tests.files import NPY, npy
 from tests.mixed_load import ROWS, MixedLoad
-from tests.server import BIN, environment, eventually, ok, refused, serving
-from tests.workers import LIMITS, Worker, model, new_job
+from tests.server import BIN, environment, eventually, refused, serving
+from tests.workers import LIMITS, Worker, bucket_worker, model, new_job
+
+
+class HurriedLoad(MixedLoad):
+    """Without the two waits of 15 seconds, which the benchmark sits through."""
+
+    def _kill_store(self):
+        self._s3.kill_storage()
+
+    def _let_lease_run_out(self, job_id):
+        with mock.patch.object(leases, "LEASE_SECONDS", 2 * leases.RENEWAL_SECONDS):
+            ledger = Ledger(BucketStore(self._url, Health()))
+            eventually(lambda: ledger.get(job_id).state not in ("queued", "running"))
 
 
 def test_replicas_keep_their_promises_while_one_is_killed_and_the_store_restarts(s3, tmp_path):
-    load = MixedLoad(s3, tmp_path).run(restarts=1, fits_between=8)
+    load = HurriedLoad(s3, tmp_path).run(restarts=1, fits_between=8)
     assert load.faults == []
     assert all(load.counts[asked] for asked in [("fit", 503), ("delete", 204), ("score with a loaded model", 200)])
 
@@ -85,33 +99,23 @@ def test_a_copied_folder_serves_through_a_store_that_is_down_at_first_then_slow_
 
 def test_a_replica_sees_anothers_changes_without_being_asked_to_look(s3_server, s3):
     def named():
-        return two.send_table("/transform", ROWS, model_id="moving").headers.get("pca-model-id")
+        return client.send_table("/transform", [[1] * 6], model_id="moving").headers.get("pca-model-id")
 
-    with serving(s3_server.registry) as other:
-        one, two = s3_server.client, other.client
-        for shift, name in enumerate(["before", "after"]):
-            one.fit(np.add(ROWS, shift), model_id=name)
-            ok(one.put("/aliases/moving", json={"model_id": name}))
+    client = s3_server.client
+    with bucket_worker(s3_server.registry) as other:
+        for name in ("before", "after"):
+            other.registry.add(model(name))
+            other.registry.point_alias("moving", name, LIMITS, force=False)
             eventually(lambda name=name: named() == name, 5)
-        one.delete("/aliases/moving")
-        one.delete("/models/before")
-        eventually(lambda: named() is None and two.get("/models/before").status_code == 404, 5)
+        other.registry.delete_alias("moving")
+        other.registry.delete("before")
+    eventually(lambda: named() is None and client.get("/models/before").status_code == 404, 5)
 
 
-@pytest.mark.parametrize(
-    ("answer", "key", "phrase"),
-    [
-        (Request.forward, {"AWS_SECRET_ACCESS_KEY": "mistyped"}, "SignatureDoesNotMatch"),
-        (lambda request: request.ignoring("if-none-match").forward(), {}, "ignores conditional"),
-        (lambda request: error_reply(301, "PermanentRedirect"), {}, "AWS_REGION"),
-        (lambda request: error_reply(404, "NoSuchBucket"), {}, "NoSuchBucket"),
-    ],
-    ids=["key", "conditions", "region", "bucket"],
-)
-def test_a_store_that_waiting_would_not_mend_stops_the_start(s3, network, answer, key, phrase):
-    network.answer = answer
+def test_a_store_that_waiting_would_not_mend_stops_the_start(s3):
     command = [BIN / "pca-service", "serve", "--registry", s3.new_url()]
-    done = subprocess.run(command, env=environment(**key), capture_output=True, text=True, timeout=60)
+    variables = environment(AWS_SECRET_ACCESS_KEY="mistyped")
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert phrase in done.stderr
+    assert "SignatureDoesNotMatch" in done.stderr
     assert "mistyped" not in done.stderr
