@@ -82,6 +82,10 @@ class ObjectFile(io.RawIOBase):
         self._position = position
         return position
 
+    def readall(self) -> bytes:
+        """The inherited one would make a request for every 8 KB."""
+        return b"".join(iter(lambda: self.read(max(self._size - self._position, 0)), b""))
+
     def readinto(self, buffer: Any) -> int:
         start, end = self._position, min(self._position + len(buffer), self._size)
         if start >= end:

@@ -88,7 +88,7 @@ def test_a_try_after_a_crash_finishes_what_the_first_began(server, was_stored):
     """The registry is put back as a crash would leave it: just before the model was stored, or just after."""
     client, folder, key = server.client, server.registry, new_key()
     first = client.fit(CSV, headers=key)
-    (path,) = (path for path in folder.glob("*.receipt") if first["model_id"] in path.read_text())
+    (path,) = (path for path in folder.glob(".receipts/*") if first["model_id"] in path.read_text())
     path.write_text(json.dumps(json.loads(path.read_text()) | {"is_done": False}))
     if not was_stored:
         (folder / f"{first['model_id']}.npz").unlink()
@@ -137,7 +137,7 @@ def test_receipts_expire_and_are_swept(monkeypatch):
             book.take(key, "request", "first")
     assert book.take("reused", "another request", "second").mark == "second"
     book.sweep()
-    assert len(store.names(".receipt")) == 2
+    assert len(store.names(".receipt", ".receipts/")) == 2
     assert book.take("fresh", "request", "second").mark == "first"
     with pytest.raises(KeyReused):
         book.take("fresh", "another request", "second")

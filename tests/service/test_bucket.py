@@ -6,16 +6,21 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate, parsedate_to_datetime
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from pca_service.config import Config
 from pca_service.errors import AliasConflict, Conflict, LimitExceeded, ModelNotFound, NameTaken, StoreDown, StoreRefused
 from pca_service.jobs.ledger import JobEnded
+from pca_service.jobs.runner import JobRunner
 from pca_service.registry import leases, s3_catalog
 from pca_service.registry import s3 as bucket_store
 from pca_service.registry.store import get, put
+from pca_service.schemas.jobs import SubmitOptions
 from tests.faulty_network import error_reply
+from tests.reference import DATA
 from tests.server import eventually
 from tests.workers import LIMITS, bucket_worker, model, new_job
 
@@ -50,6 +55,11 @@ def held_up(network, method, path_end, work):
             yield outcome
         finally:
             released.set()
+
+
+def job_if_answered(worker, job):
+    with contextlib.suppress(StoreDown):
+        return worker.ledger.get(job.job_id)
 
 
 def objects(s3, url):
@@ -133,6 +143,13 @@ def test_of_a_fit_and_an_alias_of_one_name_the_late_one_loses(s3, url, network, 
     assert ([alias.name for alias in two.registry.aliases()], one.registry.ids_after("")) == (["x"], ["a", "y"])
 
 
+def test_a_fit_that_lost_its_name_to_an_alias_and_was_cut_short_leaves_no_second_meaning(s3, url, one):
+    one.registry.add(model("a"))
+    one.registry.point_alias("x", "a", LIMITS, force=False)
+    put(one.store, "x.npz", get(one.store, "a.npz").content)
+    assert (one.registry.ids_after(""), one.registry.loaded("x").id) == (["a"], "a")
+
+
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
 def test_a_late_delete_spares_the_same_model_imported_again(network, one, two, method):
     one.registry.add(model("a"))
@@ -184,12 +201,13 @@ def test_watching_asks_for_one_object_however_many_models_are_loaded(network, on
     assert {(method, path.rpartition("/")[2]) for method, path in network.requests} == {("HEAD", "catalog.json")}
 
 
-def test_a_large_object_keeps_its_condition_and_is_read_as_one_version(one, two, rng, monkeypatch):
+def test_a_large_object_keeps_its_condition_and_is_read_as_one_version(network, one, two, rng, monkeypatch):
     content = rng.bytes(9 << 20)  # obstore would send this in parts, and reads take 8 MB at most
     version = put(one.store, "large", content)
     with pytest.raises(Conflict):
         put(two.store, "large", content[::-1])
     assert get(two.store, "large") == (content, version)
+    assert sum(method == "GET" and path.endswith("large") for method, path in network.requests) == 3
     with two.store.open("large")[0] as file:
         put(one.store, "large", content[1:], expected=version)
         with pytest.raises(Conflict):
@@ -213,6 +231,59 @@ def test_a_store_that_ignores_a_condition_is_refused(s3, url, network, condition
     with bucket_worker(url) as worker, pytest.raises(StoreRefused):  # as if it had been down at the start
         worker.registry.add(model("a"))
     assert not s3.open(url).list().collect()
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "phrase"), [(301, "PermanentRedirect", "AWS_REGION"), (404, "NoSuchBucket", "NoSuchBucket")]
+)
+def test_a_bucket_that_is_not_there_is_refused(url, network, status, code, phrase):
+    network.answer = lambda request: error_reply(status, code)
+    with pytest.raises(StoreRefused, match=phrase):
+        bucket_store.check_bucket(url)
+
+
+def test_a_proxys_404s_are_an_outage_and_not_news_that_all_is_deleted(network, one):
+    def renewals():
+        return sum(method == "PUT" and "/.leases/" in path for method, path in network.requests)
+
+    one.registry.add(model("a"))
+    one.registry.point_alias("live", "a", LIMITS, force=False)
+    with one.store.claim():
+        network.answer = lambda request: (
+            (404, {"Content-Length": 0}, b"") if request.method == "PUT" else request.forward()
+        )
+        with pytest.raises(StoreDown):
+            one.registry.add(model("b"))
+        network.requests.clear()
+        eventually(lambda: renewals() >= 2, 5)
+    network.answer = lambda request: (404, {"Content-Length": 0}, b"")
+    with pytest.raises(StoreDown, match=r"has lost catalog\.json"):
+        one.registry.get("live", LIMITS)
+    assert one.registry.loaded("live").id == "a"
+
+
+def test_jobs_and_receipts_are_not_among_what_a_listing_of_models_goes_through(s3, url, one):
+    one.registry.receipts.take("key", "request", "mark")
+    with one.ledger.claim(new_job()):
+        assert list(objects(s3, url)) == ["catalog.json"]
+
+
+@pytest.mark.parametrize("was_stored", [False, True])
+def test_a_job_keeps_its_model_through_an_outage_that_begins_as_it_is_stored(network, one, url, was_stored):
+    def go_down(request):
+        if was_stored:
+            request.forward()
+        network.answer = lambda request: error_reply(400, "RequestTimeout")
+        threading.Timer(0.2, network.mend).start()
+        return error_reply(400, "RequestTimeout")
+
+    runner = JobRunner(Config(registry=url, data_root=str(DATA)), one.registry, one.ledger, mock.Mock())
+    has_come = network.once("PUT", "iris.npz", go_down)
+    job = runner.submit(SubmitOptions(source="iris.csv", model_id="iris"), one.ledger.new_id())
+    assert has_come.wait(30)
+    ended = eventually(lambda: (now := job_if_answered(one, job)) and now.state not in ("queued", "running") and now)
+    runner.stop()
+    assert (ended.state, ended.model_id, one.registry.ids_after("")) == ("succeeded", "iris", ["iris"])
 
 
 def test_where_a_delete_cannot_have_a_condition_an_empty_object_stays(s3, url, network):
@@ -255,10 +326,6 @@ def test_a_job_outlasts_an_outage_longer_than_its_lease(network, one, two, monke
         with one.ledger.changing(job.job_id, state="succeeded"):
             pass
 
-    def state():
-        with contextlib.suppress(StoreDown):
-            return two.ledger.get(job.job_id).state
-
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.5)
     with one.ledger.claim(job := new_job()), ThreadPoolExecutor(1) as pool:
         network.answer = lambda request: None
@@ -266,7 +333,7 @@ def test_a_job_outlasts_an_outage_longer_than_its_lease(network, one, two, monke
         finishing = pool.submit(finish)
         time.sleep(1.5)  # the lease, and the second to which S3 rounds its times
         network.answer = lambda request: None if b'"held"' in request.body else request.forward()
-        assert eventually(state) != "failed"
+        assert eventually(lambda: job_if_answered(two, job)).state != "failed"
         network.mend()
         finishing.result()
-    assert state() == "succeeded"
+    assert two.ledger.get(job.job_id).state == "succeeded"

@@ -20,7 +20,7 @@ from pca_service.schemas.replies import Job, JobPage
 T = TypeVar("T")
 
 KEPT_FOR = timedelta(days=7)
-_RECORD = ".job"
+_FOLDER, _SUFFIX = ".jobs/", ".job"  # apart from the models, whose listing they would lengthen
 _ACTIVE = ("queued", "running")
 _FORGETTING_SECONDS = 3600
 _OUTAGE_SECONDS = 600  # how long a job that has done its work waits for the store
@@ -64,7 +64,7 @@ class Ledger:
         failed = job.model_copy(update={"state": "failed", "error": describe(full, job.job_id)})
         try:
             with self._store.claim() as token, self._draft(failed) as self._no_room[job.job_id]:
-                put(self._store, job.job_id + _RECORD, _encode(_Record(**vars(job), claim=token)))
+                put(self._store, _name(job.job_id), _encode(_Record(**vars(job), claim=token)))
                 yield
         finally:
             self._no_room.pop(job.job_id, None)
@@ -80,7 +80,7 @@ class Ledger:
                 return self.get(job_id)
             return None
 
-        ids = [job_id for job_id in reversed(self._store.names(_RECORD)) if not paging.cursor or job_id < paging.cursor]
+        ids = [job_id for job_id in reversed(self._ids()) if not paging.cursor or job_id < paging.cursor]
         jobs = list(filter(None, read_each(self._store, read, ids[: paging.limit])))
         return JobPage(jobs=jobs, next_cursor=ids[paging.limit - 1] if ids[paging.limit :] else None)
 
@@ -102,7 +102,7 @@ class Ledger:
                 time.sleep(_RETRY_SECONDS)
                 continue
             with contextlib.suppress(Conflict):
-                put(self._store, job_id + _RECORD, _encode(record.model_copy(update=changes)), expected=version)
+                put(self._store, _name(job_id), _encode(record.model_copy(update=changes)), expected=version)
                 return
         raise Busy("The job is storing its result, and can no longer be cancelled. Ask again shortly.")
 
@@ -112,19 +112,31 @@ class Ledger:
 
         Raises JobEnded before the step if the job has ended, or after it if this worker was given up for dead.
         """
-        record = self._patiently(partial(self._update, job_id, is_ending=True))
+        record = self.patiently(partial(self._update, job_id, is_ending=True))
         with self._draft(ended := record.model_copy(update=changes)) as publish:
             yield
-            self._patiently(partial(self._end, ended, publish))
+            self.patiently(partial(self._end, ended, publish))
 
     def fail(self, job_id: str, error: Exception) -> None:
         try:
-            self._patiently(partial(self._update, job_id, state="failed", error=describe(error, job_id)))
+            self.patiently(partial(self._update, job_id, state="failed", error=describe(error, job_id)))
         except OSError as unrecorded:
             if unrecorded.errno not in NO_ROOM:
                 raise
             with contextlib.suppress(Conflict):
-                self._no_room[job_id](job_id + _RECORD, expected=self._active(job_id)[1])
+                self._no_room[job_id](_name(job_id), expected=self._active(job_id)[1])
+
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        """Try until the store takes it. A try that failed may have taken effect, so it must be safe to repeat."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return attempt()
+            except Conflict:
+                continue
+            except Unavailable:
+                if time.monotonic() > deadline or self._stopping.wait(_RETRY_SECONDS):
+                    raise
 
     def forget_old(self) -> None:
         """Ids begin with their date, so old jobs are found without reading any others."""
@@ -133,12 +145,12 @@ class Ledger:
             with contextlib.suppress(NotFound):
                 if self.get(job_id).state in _ACTIVE:
                     return
-            self._store.delete(job_id + _RECORD)
+            self._store.delete(_name(job_id))
 
         if time.monotonic() >= self._next_forgetting:
             self._next_forgetting = time.monotonic() + _FORGETTING_SECONDS
             oldest = f"{datetime.now(UTC) - KEPT_FOR:%Y%m%d}"
-            list(read_each(self._store, forget, (name for name in self._store.names(_RECORD) if name < oldest)))
+            list(read_each(self._store, forget, (name for name in self._ids() if name < oldest)))
 
     def stop(self) -> None:
         """From now on, no job waits for the store."""
@@ -149,9 +161,12 @@ class Ledger:
         """Ids sort by time."""
         return f"{datetime.now(UTC):%Y%m%d-%H%M%S%f}-{secrets.token_hex(4)}"
 
+    def _ids(self) -> list[str]:
+        return self._store.names(_SUFFIX, _FOLDER)
+
     def _read(self, job_id: str) -> tuple[_Record, Version]:
         with contextlib.suppress(ValidationError):
-            if entry := get(self._store, job_id + _RECORD):
+            if entry := get(self._store, _name(job_id)):
                 return _Record.model_validate_json(entry.content), entry.version
         raise NotFound(f"There is no job {job_id!r}. Finished jobs are kept for {KEPT_FOR.days} days.")
 
@@ -163,13 +178,13 @@ class Ledger:
                 return record, version
             failed = record.model_copy(update={"state": "failed", "error": describe(interrupted())})
             try:
-                return failed, put(self._store, job_id + _RECORD, _encode(failed), expected=version)
+                return failed, put(self._store, _name(job_id), _encode(failed), expected=version)
             except Conflict:  # it ended of itself just now
                 continue
             except OSError as error:  # on a full disk it goes unrecorded, but there a worker that is gone stays gone
                 if error.errno not in NO_ROOM:
                     raise
-                if self._store.version(job_id + _RECORD) == version:
+                if self._store.version(_name(job_id)) == version:
                     return failed, version
 
     def _active(self, job_id: str) -> tuple[_Record, Version]:
@@ -180,29 +195,22 @@ class Ledger:
 
     def _update(self, job_id: str, **changes: object) -> _Record:
         record, version = self._active(job_id)
-        put(self._store, job_id + _RECORD, _encode(record := record.model_copy(update=changes)), expected=version)
+        put(self._store, _name(job_id), _encode(record := record.model_copy(update=changes)), expected=version)
         return record
 
     def _end(self, ended: _Record, publish: Publish) -> None:
         record, version = self._read(ended.job_id)
         if record.state in _ACTIVE:
-            publish(ended.job_id + _RECORD, expected=version)
+            publish(_name(ended.job_id), expected=version)
         elif record.state != ended.state:  # or else an earlier try took effect after all
             raise JobEnded
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
-        deadline = time.monotonic() + _OUTAGE_SECONDS
-        while True:
-            try:
-                return attempt()
-            except Conflict:
-                continue
-            except Unavailable:
-                if time.monotonic() > deadline or self._stopping.wait(_RETRY_SECONDS):
-                    raise
-
     def _draft(self, job: Job) -> contextlib.AbstractContextManager[Publish]:
         return self._store.draft(lambda file: file.write(_encode(job)))
+
+
+def _name(job_id: str) -> str:
+    return _FOLDER + job_id + _SUFFIX
 
 
 def _encode(job: Job) -> bytes:

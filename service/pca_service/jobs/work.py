@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pca_service.blas import BlasThreads
 from pca_service.config import Config, is_bucket
-from pca_service.errors import NotFound, Unavailable
+from pca_service.errors import DamagedModel, ModelNotFound, NameTaken, NotFound, Unavailable
 from pca_service.jobs.cluster import Cluster
 from pca_service.jobs.data_root import DataFolder, DataRoot
 from pca_service.jobs.division import divide
@@ -92,7 +92,17 @@ class Workshop:
             stored, _ = fit(source, options, self._registry, reader.limits)
         finally:
             self._blas.take_back()
-        yield Outcome(partial(self._registry.add, stored), {"model_id": stored.id, "n_rows": stored.model.n_samples})
+        publish = partial(self._ledger.patiently, partial(self._add_once, stored))
+        yield Outcome(publish, {"model_id": stored.id, "n_rows": stored.model.n_samples})
+
+    def _add_once(self, stored: StoredModel) -> None:
+        try:
+            self._registry.add(stored)
+        except NameTaken:
+            with contextlib.suppress(ModelNotFound, DamagedModel):
+                if self._registry.metadata(stored.id).history.batches == stored.history.batches:
+                    return  # an earlier try took effect, though its reply was lost
+            raise
 
     @contextlib.contextmanager
     def _score(

@@ -31,8 +31,11 @@ class FileStore:
                 with self._lock(".writes.lock"):
                     if self.version(name) != expected:
                         raise conflict()
+                    if not (folder := (self._folder / name).parent).exists():
+                        folder.mkdir(mode=0o700)
+                        _sync(self._folder)
                     (os.link if expected is None else os.replace)(path, self._folder / name)
-                self._sync()
+                _sync(folder)
                 return _version(os.fstat(descriptor))
 
             with os.fdopen(descriptor, "wb", closefd=False) as file:
@@ -56,11 +59,14 @@ class FileStore:
         with self._lock(".writes.lock"):
             if expected is not None and self.version(name) not in (None, expected):
                 raise conflict()
-            (self._folder / name).unlink(missing_ok=True)
-        self._sync()
+            (path := self._folder / name).unlink(missing_ok=True)
+        if path.parent.exists():
+            _sync(path.parent)
 
-    def names(self, suffix: str) -> list[str]:
-        files = os.listdir(self._folder)  # noqa: PTH208  (likewise)
+    def names(self, suffix: str, folder: str = "") -> list[str]:
+        if folder and not (self._folder / folder).exists():
+            return []
+        files = os.listdir(self._folder / folder)  # noqa: PTH208  (likewise)
         return sorted(file.removesuffix(suffix) for file in files if file.endswith(suffix) and file[0] != ".")
 
     @contextlib.contextmanager
@@ -106,9 +112,10 @@ class FileStore:
                 if not self.is_claimed(path.name):
                     path.unlink(missing_ok=True)
 
-    def _sync(self) -> None:
-        with open_descriptor(self._folder, os.O_RDONLY) as descriptor:
-            _flush(descriptor)
+
+def _sync(folder: Path) -> None:
+    with open_descriptor(folder, os.O_RDONLY) as descriptor:
+        _flush(descriptor)
 
 
 def _version(status: os.stat_result) -> Version:

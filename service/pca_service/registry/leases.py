@@ -35,7 +35,7 @@ class _Lease(BaseModel):
 
 class Leases:
     def __init__(
-        self, bucket: S3Store, calling: Callable[[], contextlib.AbstractContextManager[None]], health: Health
+        self, bucket: S3Store, calling: Callable[..., contextlib.AbstractContextManager[None]], health: Health
     ) -> None:
         self._bucket, self._calling, self._health = bucket, calling, health
         self._own: _Lease | None = None
@@ -65,7 +65,7 @@ class Leases:
             return int(serial) in own.held
         now = self._now()
         try:
-            with self._calling():
+            with self._calling(may_be_missing=True):
                 reply = self._bucket.get(f"{_FOLDER}/{holder}")
                 renewed, lease = reply.meta["last_modified"], _Lease.model_validate_json(reply.bytes().to_bytes())
         except FileNotFoundError:
@@ -98,7 +98,7 @@ class Leases:
                 copy = lease.model_copy(deep=True)
             with contextlib.suppress(Unavailable):
                 self._write(copy)
-        with contextlib.suppress(Unavailable, FileNotFoundError), self._calling():
+        with contextlib.suppress(Unavailable), self._calling():
             self._bucket.delete(f"{_FOLDER}/{lease.holder}")
 
     def _write(self, lease: _Lease) -> None:

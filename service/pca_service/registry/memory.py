@@ -60,8 +60,9 @@ class MemoryStore:
                 raise conflict()
             self._used -= len(self._entries.pop(name, _NOTHING).content)
 
-    def names(self, suffix: str) -> list[str]:
-        return sorted(name.removesuffix(suffix) for name in list(self._entries) if name.endswith(suffix))
+    def names(self, suffix: str, folder: str = "") -> list[str]:
+        names = (name.removeprefix(folder) for name in list(self._entries) if name.startswith(folder))
+        return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix) and "/" not in name)
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[str]:

@@ -19,7 +19,7 @@ from pca_service.registry.store import Store, Version, get, put
 KEPT_FOR = timedelta(hours=24)
 # A sweep reads every receipt, so it is rare.
 _SWEEP_SECONDS = KEPT_FOR.total_seconds() / 4
-_SUFFIX = ".receipt"
+_FOLDER, _SUFFIX = ".receipts/", ".receipt"
 
 
 class _Record(BaseModel):
@@ -59,7 +59,7 @@ class Receipts:
     def take(self, key: str, fingerprint: str, new_mark: str) -> Receipt:
         """The receipt of this key's first request, which must have been the same one."""
         self._sweep_if_due()
-        name = hashlib.sha256(key.encode()).hexdigest() + _SUFFIX
+        name = _FOLDER + hashlib.sha256(key.encode()).hexdigest() + _SUFFIX
         record, version = self._read(name)
         if record is None:
             record = _Record(fingerprint=fingerprint, mark=new_mark, expires=time.time() + KEPT_FOR.total_seconds())
@@ -77,7 +77,7 @@ class Receipts:
         return Receipt(self._store, name, record, version)
 
     def sweep(self) -> None:
-        for name in (stem + _SUFFIX for stem in self._store.names(_SUFFIX)):
+        for name in (_FOLDER + stem + _SUFFIX for stem in self._store.names(_SUFFIX, _FOLDER)):
             record, version = self._read(name)
             if record is None and version is not None:
                 with contextlib.suppress(Conflict):

@@ -89,7 +89,7 @@ class BucketStore:
         yield functools.partial(self._publish, memoryview(content))
 
     def open(self, name: str) -> tuple[IO[bytes], Version]:
-        with self._calling():
+        with self._calling(may_be_missing=True):
             reply = self._bucket.get(name)
             size, e_tag = reply.meta["size"], reply.meta["e_tag"]
             if not size:
@@ -121,14 +121,14 @@ class BucketStore:
             with self._calling(), contextlib.suppress(FileNotFoundError, PreconditionError, AlreadyExistsError):
                 self._open(_WRITE_SECONDS, emptied).delete(name)
 
-    def names(self, suffix: str) -> list[str]:
-        return sorted(self.versions(suffix))
+    def names(self, suffix: str, folder: str = "") -> list[str]:
+        return sorted(self.versions(suffix, folder))
 
-    def versions(self, suffix: str) -> dict[str, str]:
+    def versions(self, suffix: str, folder: str = "") -> dict[str, str]:
         with self._calling():
-            objects = self._bucket.list_with_delimiter()["objects"]
-        named = (each for each in objects if each["path"].endswith(suffix) and each["path"][0] != ".")
-        return {each["path"].removesuffix(suffix): str(each["e_tag"]) for each in named if each["size"]}
+            objects = self._bucket.list_with_delimiter(folder or None)["objects"]
+        tags = {each["path"].removeprefix(folder): str(each["e_tag"]) for each in objects if each["size"]}
+        return {name.removesuffix(suffix): tags[name] for name in tags if name.endswith(suffix) and name[0] != "."}
 
     def _publish(self, content: memoryview, name: str, *, expected: Version | None = None) -> str:
         """A failed write may have taken effect, if its reply was lost. Its mark tells it from a rival's."""
@@ -158,7 +158,7 @@ class BucketStore:
         return None
 
     def _head(self, name: str) -> _Head:
-        with contextlib.suppress(FileNotFoundError), self._calling():
+        with contextlib.suppress(FileNotFoundError), self._calling(may_be_missing=True):
             reply = self._bucket.get(name, options={"head": True})
             return _Head(reply.meta["e_tag"], reply.meta["size"], reply.attributes.get(_MARK))
         return _Head()
@@ -168,9 +168,16 @@ class BucketStore:
             self._bucket.delete(name)
 
     @contextlib.contextmanager
-    def _calling(self) -> Iterator[None]:
-        with self.health.calling(), reaching(_WHAT):
-            yield
+    def _calling(self, *, may_be_missing: bool = False) -> Iterator[None]:
+        """A 404 to a write or a listing is not the store's. A proxy may give one while the store is away."""
+        with self.health.calling():
+            try:
+                with reaching(_WHAT):
+                    yield
+            except FileNotFoundError:
+                if may_be_missing:
+                    raise
+                raise StoreDown(f"{_WHAT} is down (404). Try again shortly.") from None
 
 
 class _Ranges(ObjectFile):
@@ -191,7 +198,7 @@ def check_bucket(url: str) -> bool:
         store = BucketStore(url, Health())
     except (BaseError, ValueError) as error:
         raise StoreRefused(f"its name or an AWS_* variable is wrong. {str(error).splitlines()[0]}") from None
-    with contextlib.suppress(StoreDown, FileNotFoundError):
+    with contextlib.suppress(StoreDown):
         store.verify()
         return True
     return False

@@ -21,7 +21,7 @@ from typing import IO, NamedTuple, Self
 
 from pydantic import BaseModel, ValidationError
 
-from pca_service.errors import Conflict, StoreRefused, Unavailable
+from pca_service.errors import Conflict, StoreDown, StoreRefused, Unavailable
 from pca_service.registry.catalog import ALIAS, MODEL, Alias, Aliases, AliasFiles, Rule, readable
 from pca_service.registry.s3 import BucketStore
 from pca_service.registry.store import Version, Write, conflict, get, put
@@ -44,6 +44,10 @@ class _Document(BaseModel):
     @property
     def mark(self) -> str | None:
         return next(reversed(self.recent), None)
+
+    def hides(self, model_id: str, version: str) -> bool:
+        """It is deleted, or its fit lost the name to an alias and has not cleared up."""
+        return self.deleting.get(model_id) == version or model_id in self.aliases
 
 
 class _Seen(NamedTuple):
@@ -100,7 +104,7 @@ class BucketCatalog:
         return None
 
     def known_version(self, model_id: str) -> Version | None:
-        return self._versions.get(model_id)
+        return None if model_id in self._seen.document.aliases else self._versions.get(model_id)
 
     def known_alias(self, name: str) -> Alias | None:
         return self._seen.document.aliases.get(name)
@@ -210,6 +214,11 @@ class BucketCatalog:
         if before.version and before.version == self._store.version(DOCUMENT):
             return before
         entry = get(self._store, DOCUMENT)
+        if before.version and not entry:  # nothing removes it, so this is no news that the aliases were deleted
+            raise StoreDown(
+                f"The registry's store is down, or has lost {DOCUMENT}. If it is lost, restore it from a backup, "
+                "or restart the service to go on without aliases."
+            )
         try:
             seen = _Seen(_Document.model_validate_json(entry.content), entry.version) if entry else None
         except ValidationError:
@@ -233,10 +242,9 @@ class BucketCatalog:
             self._seen = new
 
     def _learn(self, versions: dict[str, str], forgettings: int) -> dict[str, str]:
-        """Those that are not deleted. They are kept, unless news of a delete came while they were on their way."""
+        """Those that count. They are kept, unless news of a delete came while they were on their way."""
         with self._knowing:
-            deleting = self._seen.document.deleting
-            versions = {name: version for name, version in versions.items() if deleting.get(name) != version}
+            versions = {name: tag for name, tag in versions.items() if not self._seen.document.hides(name, tag)}
             if forgettings == self._forgettings:
                 self._versions |= versions
         return versions

@@ -41,8 +41,8 @@ class Store(Protocol):
     def delete(self, name: str, *, expected: Version | None = None) -> None:
         """Raises Conflict if the name holds any version but the expected one. With none expected, any will do."""
 
-    def names(self, suffix: str) -> list[str]:
-        """Sorted, without the suffix."""
+    def names(self, suffix: str, folder: str = "") -> list[str]:
+        """Sorted, without the folder and the suffix. A name may begin with one folder, such as `.jobs/`."""
 
     def claim(self) -> AbstractContextManager[str]:
         """A token to put in a record, by which others can tell that its writer is still at work."""
