@@ -65,7 +65,8 @@ def _fit(
 def _search(source: Source, rows: RowSet[None], plan: Plan, settings: Settings, wanted: int, limits: Limits) -> Model:
     side = min(rows.count, plan.n_features)
     searched = min(max(BASIS_PER_VECTOR * wanted, _FEWEST_SEARCHED), side)
-    limits.check("max_cells", searched * side, "The number of cells in the vectors to be searched", "Ask for fewer.")
+    advice = "Ask for fewer components." if searched > _FEWEST_SEARCHED else "Use fewer rows or fewer features."
+    limits.check("max_cells", searched * side, "The number of cells in the vectors to be searched", advice)
     limits.check_leading(wanted, rows.count, plan.n_features)
     with blas_threads().replaced_by_pool() as pool, source.blocks(plan, pool) as blocks:
         return fit_leading(blocks, pool, settings, wanted, vectors_among(rows.columns))
