@@ -86,8 +86,8 @@ class JobRunner:
             nonlocal next_report, furthest
             if self._stopping:
                 raise interrupted()
+            furthest = min(max(furthest, share), 0.99)  # a second pass over the files does not set it back
             if time.monotonic() >= next_report:
-                furthest = min(max(furthest, share), 0.99)  # a second pass over the files does not set it back
                 self.ledger.report(job_id, furthest)
                 next_report = time.monotonic() + _REPORT_SECONDS
 
