@@ -1,8 +1,14 @@
 """Submitting jobs, and following them."""
 
+import contextlib
+import shutil
+from pathlib import Path
+
 import polars as pl
 
 from tests.server import eventually, ok
+
+GATED = {"PYTHONPATH": str(Path(__file__).with_name("gated"))}
 
 
 def submit(client, source, **options):
@@ -26,9 +32,14 @@ def model_of(client, location):
     return client.read(f"/models/{succeeded(client, location)['model_id']}")
 
 
-def under_way(client, location):
-    eventually(lambda: client.read(location)["progress"] > 0)
-    assert client.read(location)["state"] == "running"
+@contextlib.contextmanager
+def gate(path):
+    """A GATED process that has done its work on this file waits here. Gives what waits for one, and returns its id."""
+    (folder := path.with_name(f"{path.name}.gate")).mkdir()
+    try:
+        yield lambda: int(eventually(lambda: list(folder.iterdir()))[0].name)
+    finally:
+        shutil.rmtree(folder.rename(folder.with_suffix(".open")))
 
 
 def read_folder(s3, url):

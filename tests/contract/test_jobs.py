@@ -13,14 +13,17 @@ import pytest
 from scipy import sparse
 
 import pca_core
-from tests.job_client import finished, model_of, read_folder, submit, succeeded, under_way
+from pca_service.errors import Unavailable
+from pca_service.jobs import cluster as on_dask
+from tests.job_client import GATED, finished, gate, model_of, read_folder, submit, succeeded
 from tests.object_store import WEED
 from tests.reference import assert_close
 from tests.server import BIN, Server, environment, eventually, free_port, ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1) + 1e6, columns=list("abcy"))
 COUNTS = np.random.default_rng(0).poisson(np.tile(np.eye(4) + 0.1, (100, 110)) * np.linspace(2.5, 0.25, 440))
-COPIES = 1500
+COPIES = 18  # enough for three levels of the tree that adds them up
+MIDDLE = "many/09.parquet"
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +44,7 @@ def root(tmp_path_factory):
     (root / "leaky/link.csv").symlink_to(outside / "secret.csv")
     (root / "out").symlink_to(outside)
     for number in range(COPIES):
-        (root / f"many/{number}.parquet").hardlink_to(root / "mixed/1.parquet")
+        (root / f"many/{number:02}.parquet").hardlink_to(root / "mixed/1.parquet")
     (root / "sparse").mkdir()
     for number, part in enumerate(np.split(COUNTS, [200, 201])):
         sparse.save_npz(root / f"sparse/{number}.npz", sparse.csr_array(part))
@@ -56,12 +59,29 @@ def results(tmp_path_factory):
     return tmp_path_factory.mktemp("results")
 
 
-@pytest.fixture(scope="module", params=["files", "memory"])
-def local(request, root, tmp_path_factory):
-    with serving(
-        "memory" if request.param == "memory" else tmp_path_factory.mktemp("jobs"), "--data-root", root
-    ) as server:
+@pytest.fixture(scope="module")
+def on_files(root, tmp_path_factory):
+    """A server, and its output root."""
+    output = tmp_path_factory.mktemp("output")
+    with serving(tmp_path_factory.mktemp("jobs"), "--data-root", root, "--output-root", output, **GATED) as server:
+        yield server, output
+
+
+@pytest.fixture(scope="module")
+def cramped(root):
+    """One job may wait, and COUNTS does not fit in memory."""
+    limits = "--max-queue", 1, "--max-cells", int(0.7 * np.count_nonzero(COUNTS))
+    with serving("memory", "--data-root", root, *limits, **GATED) as server:
         yield server.client
+
+
+@pytest.fixture(params=["files", "memory"])
+def local(request):
+    return (
+        request.getfixturevalue("on_files")[0].client
+        if request.param == "files"
+        else request.getfixturevalue("cramped")
+    )
 
 
 def assert_leading_components_found(client):
@@ -70,9 +90,8 @@ def assert_leading_components_found(client):
     assert_close(summary["eigenvalues"], pca_core.fit(COUNTS).eigenvalues[:3])
 
 
-def test_sparse_parts_are_fitted_though_they_pass_the_memory_limit(root):
-    with serving("memory", "--data-root", root, "--max-cells", int(0.7 * np.count_nonzero(COUNTS))) as server:
-        assert_leading_components_found(server.client)
+def test_sparse_parts_are_fitted_though_they_pass_the_memory_limit(cramped):
+    assert_leading_components_found(cramped)
 
 
 def test_jobs_are_off_by_default(client):
@@ -113,82 +132,91 @@ def test_a_failed_job_names_the_file(local, source, phrases):
     assert all(phrase in job["error"]["detail"] for phrase in phrases)
 
 
-def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed_and_clear_up(root, tmp_path):
-    (results := tmp_path / "results").mkdir()
-    arguments = tmp_path / "models", "--data-root", root, "--output-root", results
-    scoring = {"operation": "transform", "model_id": "m", "destination": "scores"}
+def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed_and_clear_up(root, on_files):
+    server, output = on_files
+    other, scoring = server.client, {"operation": "transform", "model_id": "m", "destination": "scores"}
+    with serving(server.registry, "--data-root", root, "--output-root", output, **GATED) as owner:
+        with gate(root / MIDDLE) as reached:
+            location = submit(owner.client, "many", model_id="never")
+            reached()
+            eventually(lambda: other.read(location)["progress"] == 0.5)
+            assert ok(other.delete(location))["state"] == "cancelled"
+            model_of(other, submit(owner.client, "mixed", model_id="m"))  # so the cancelled job has stopped
+        refused(other.get("/models/never"), 404)
+        assert other.read(location)["state"] == "cancelled"
 
-    def start_writing():
-        location = submit(owner.client, "many/*[0-2].parquet", **scoring)
-        eventually(lambda: len(list(results.glob("_drafts-*/*"))) > 3)
-        return location
+        with gate(root / MIDDLE) as reached:
+            location = submit(owner.client, "many", **scoring)
+            reached()
+            refused(owner.client.post("/jobs", json={"source": "mixed", **scoring}), 409, "another job's")
+            assert ok(other.delete(location))["state"] == "cancelled"
+            eventually(lambda: not list(output.iterdir()))
 
-    with serving(*arguments) as owner, serving(*arguments) as other:
-        location = submit(owner.client, "many", model_id="never")
-        assert ok(other.client.delete(location))["state"] == "cancelled"
-        model_of(other.client, submit(owner.client, "mixed", model_id="m"))  # so the cancelled job has had its turn
-        refused(other.client.get("/models/never"), 404)
-        assert other.client.read(location)["state"] == "cancelled"
-
-        location = start_writing()
-        refused(owner.client.post("/jobs", json={"source": "mixed", **scoring}), 409, "another job's")
-        assert ok(other.client.delete(location))["state"] == "cancelled"
-        eventually(lambda: not list(results.iterdir()))
-
-        location = start_writing()
-        owner.kill()
-        assert other.client.read(location)["error"]["type"] == "/problems/job-interrupted"
-        refused(other.client.get("/jobs/unknown"), 404)
-        assert list(results.rglob("*.parquet")) == []
-        assert succeeded(other.client, submit(other.client, "mixed", **scoring))["n_rows"] == 900
-        assert [path.name for path in results.iterdir()] == ["scores"]
-
-
-def test_a_cancelled_job_gives_up_its_place_in_the_queue(root):
-    with serving("memory", "--data-root", root, "--max-queue", 1) as server:
-        _, waiting = submit(server.client, "many"), submit(server.client, "mixed")
-        refused(server.client.post("/jobs", json={"source": "mixed"}), 503)
-        server.client.delete(waiting)
-        assert submit(server.client, "mixed")
+        with gate(root / MIDDLE) as reached:
+            location = submit(owner.client, "many", **scoring)
+            reached()
+            owner.kill()
+    assert other.read(location)["error"]["type"] == "/problems/job-interrupted"
+    refused(other.get("/jobs/unknown"), 404)
+    assert (len(list(output.glob("_drafts-*"))), list(output.rglob("*.parquet"))) == (1, [])
+    assert succeeded(other, submit(other, "mixed", **scoring))["n_rows"] == 900
+    assert [path.name for path in output.iterdir()] == ["scores"]
 
 
-@pytest.mark.parametrize("local", ["memory"], indirect=True)
-@pytest.mark.parametrize("change", ["rewritten", "damaged", "removed"])
-def test_a_file_that_changes_under_a_job_is_named_as_the_cause(local, root, change, tmp_path):
+def test_a_cancelled_job_gives_up_its_place_in_the_queue(root, cramped):
+    with gate(root / MIDDLE) as reached:
+        submit(cramped, MIDDLE)
+        reached()
+        waiting = submit(cramped, "mixed")
+        refused(cramped.post("/jobs", json={"source": "mixed"}), 503)
+        cramped.delete(waiting)
+        following = submit(cramped, "mixed")
+    succeeded(cramped, following)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [(FRAME * 2).to_parquet, lambda path: path.write_text("PAR1"), os.remove],
+    ids=["rewritten", "damaged", "removed"],
+)
+def test_a_file_that_changes_under_a_job_is_named_as_the_cause(on_files, root, change, tmp_path):
+    client = on_files[0].client
     (folder := root / tmp_path.name).mkdir()
-    for number in range(800):
-        (folder / f"{number}.parquet").hardlink_to(root / "mixed/1.parquet")
-    FRAME.to_parquet(last := folder / "last.parquet", row_group_size=100)
-    location = submit(local, folder.name)
-    eventually(lambda: local.read(location)["progress"] > 0)
-    {"rewritten": (FRAME * 2).to_parquet, "damaged": lambda path: path.write_text("PAR1"), "removed": os.remove}[
-        change
-    ](last)
-    error = finished(local, location)["error"]
-    assert (error["type"], "last.parquet" in error["detail"]) == ("/problems/source-changed", True)
+    for number in (1, 2):
+        FRAME[:100].to_parquet(folder / f"{number}.parquet")
+    with gate(folder / "1.parquet") as reached:
+        location = submit(client, folder.name)
+        reached()
+        change(folder / "2.parquet")
+    error = finished(client, location)["error"]
+    assert (error["type"], "2.parquet" in error["detail"]) == ("/problems/source-changed", True)
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process's files")
-def test_a_registry_that_fills_under_a_job_is_named_as_the_cause(root, tmp_path):
-    with serving(tmp_path, "--data-root", root) as server:
-        running, waiting = submit(server.client, "many/1??.parquet"), submit(server.client, "mixed")
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (0, 0))
-        for location in (running, waiting):
-            assert finished(server.client, location)["error"]["type"] == "/problems/storage-full"
-        assert server.client.read("/models")["models"] == []
+def test_a_registry_that_fills_under_a_job_is_named_as_the_cause(root, on_files, request):
+    client, pid = on_files[0].client, on_files[0].process.pid
+    models, usual = client.read("/models"), resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    request.addfinalizer(lambda: resource.prlimit(pid, resource.RLIMIT_FSIZE, usual))
+    with gate(root / MIDDLE) as reached:
+        running, waiting = submit(client, MIDDLE), submit(client, "mixed")
+        reached()
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+    for location in (running, waiting):
+        assert finished(client, location)["error"]["type"] == "/problems/storage-full"
+    assert client.read("/models") == models
 
 
 class Cluster(NamedTuple):
     server: Server
     address: str
     scheduler: subprocess.Popen
-    doomed: list[subprocess.Popen]
+    workers: dict[int, subprocess.Popen]
 
 
 @contextlib.contextmanager
-def dask(folder, *arguments):
+def dask(folder, *arguments, **variables):
     command = [BIN / "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    variables = environment(DASK_TEMPORARY_DIRECTORY=str(folder))
+    variables = environment(DASK_TEMPORARY_DIRECTORY=str(folder), **variables)
     with subprocess.Popen(command, env=variables, stderr=subprocess.DEVNULL, start_new_session=True) as process:
         try:
             yield process
@@ -209,45 +237,45 @@ def cluster(request, root, results, tmp_path_factory):
     flags = ("--data-root", root, "--output-root", results, "--dask-scheduler", address)
     with (
         dask(folder, "scheduler", "--port", address.rpartition(":")[2]) as scheduler,
-        dask(folder, *worker) as first,
-        dask(folder, *worker) as second,
-        dask(folder, *worker),
+        dask(folder, *worker, **GATED) as first,
+        dask(folder, *worker, **GATED) as second,
+        dask(folder, *worker, **GATED) as third,
         serving("memory", *flags, **patience) as server,
     ):
         with distributed.Client(address, timeout=60) as observer:
             observer.wait_for_workers(3)
-        yield Cluster(server, address, scheduler, [first, second])
+        yield Cluster(server, address, scheduler, {each.pid: each for each in (first, second, third)})
 
 
-def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster):
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster, root):
     client = cluster.server.client
     assert_close(model_of(client, submit(client, "mixed"))["eigenvalues"], pca_core.fit(FRAME).eigenvalues)
     assert "2.csv" in finished(client, submit(client, "unlike"))["error"]["detail"]
     assert_leading_components_found(client)
 
-    location = submit(client, "many/*[05].parquet")
-    under_way(client, location)
-    cluster.doomed.pop().kill()
+    with gate(root / MIDDLE) as reached:
+        location = submit(client, "many")
+        cluster.workers[reached()].kill()
+        eventually(lambda: client.read(location)["progress"] > 0)
     summary = model_of(client, location)
-    assert summary["n_samples"] == 300 * COPIES // 5
+    assert summary["n_samples"] == 300 * COPIES
     assert_close(summary["eigenvalues"], pca_core.fit(FRAME[:300]).eigenvalues)
 
 
-def test_a_killed_worker_loses_and_repeats_no_row(cluster, results):
+def test_a_killed_worker_loses_and_repeats_no_row(cluster, root, results):
     client = cluster.server.client
     model = client.fit(FRAME.to_csv(index=False))["model_id"]
-    location = submit(client, "many/1??.parquet", operation="transform", model_id=model, destination="scores")
-    eventually(lambda: len(list(results.glob("_drafts-*/*"))) > 20)
-    cluster.doomed.pop().kill()
-    assert client.read(location)["state"] == "running"
+    with gate(root / MIDDLE) as reached:
+        location = submit(client, "many", operation="transform", model_id=model, destination="scores")
+        cluster.workers[reached()].kill()  # it has written its draft, which another will write again
     succeeded(client, location)
     found, scores = (
         pd.read_parquet(results / "scores"),
         client.call("/transform", FRAME[:300].to_numpy(), model_id=model),
     )
-    places = [[f"many/{number}.parquet", row] for number in range(100, 200) for row in range(300)]
+    places = [[f"many/{number:02}.parquet", row] for number in range(COPIES) for row in range(300)]
     assert found[["source_file", "source_row"]].values.tolist() == places
-    assert_close(found.filter(like="PC"), np.tile(scores["scores"], (100, 1)))
+    assert_close(found.filter(like="PC"), np.tile(scores["scores"], (COPIES, 1)))
     assert [path.name for path in results.iterdir()] == ["scores"]
 
 
@@ -264,15 +292,16 @@ def test_a_cluster_reads_and_writes_a_bucket(cluster, s3):
     assert read_folder(s3, f"{url}/out/flags")["index"].to_list() == labels
 
 
-def test_a_scheduler_that_hangs_or_is_absent_fails_its_jobs_and_lets_the_service_stop(root, cluster):
-    """Both at once, since each takes seconds of waiting."""
+def test_a_scheduler_that_hangs_or_is_absent_fails_its_jobs_and_lets_the_service_stop(root, cluster, monkeypatch):
     server = cluster.server
-    under_way(server.client, running := submit(server.client, "many/*[05].parquet"))
-    cluster.scheduler.send_signal(signal.SIGSTOP)
-    following = submit(server.client, "mixed")
-    with serving("memory", "--data-root", root, "--dask-scheduler", f"tcp://127.0.0.1:{free_port()}") as alone:
-        assert "cannot be reached" in finished(alone.client, submit(alone.client, "mixed"))["error"]["detail"]
+    monkeypatch.setattr(on_dask, "CONNECT_SECONDS", 0.2)
+    with gate(root / MIDDLE) as reached:
+        running = submit(server.client, MIDDLE)
+        reached()
+        cluster.scheduler.send_signal(signal.SIGSTOP)
+    for address in (cluster.address, f"tcp://127.0.0.1:{free_port()}"):
+        with pytest.raises(Unavailable, match="cannot be reached"):
+            on_dask.Cluster(address).map([], str, print)
     assert "stopped answering" in finished(server.client, running)["error"]["detail"]
-    assert "cannot be reached" in finished(server.client, following)["error"]["detail"]
     server.process.terminate()
     server.process.wait(30)
