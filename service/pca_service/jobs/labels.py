@@ -11,7 +11,7 @@ from pca_service.errors import InvalidTable, shorten
 from pca_service.jobs.parts import Part
 from pca_service.limits import Limits
 from pca_service.tables.formats import label_names
-from pca_service.tables.formats.columnar import label_array
+from pca_service.tables.formats.columnar import label_array, number_array
 from pca_service.tables.labels import Labels
 from pca_service.tables.names import Names
 from pca_service.tables.table import LazyCells, Piece, Table
@@ -95,14 +95,14 @@ class PartLabels(Labels):
 
     def _table_of(self, levels: Sequence[Sequence[object]], rows: Any) -> Any:
         arrays = [_cast(_as_array(cells), kind) for cells, kind in zip(levels, self._types, strict=True)]
-        return pa.table([*arrays, rows], [*self._names, ROW])
+        return pa.table([*arrays, number_array(rows)], [*self._names, ROW])
 
 
 def _as_array(cells: Sequence[object]) -> Any:
     if isinstance(cells, LazyCells) and cells.array is not None:
         return cells.array
     return (
-        pa.array(np.arange(cells.start, cells.stop, cells.step))
+        number_array(np.arange(cells.start, cells.stop, cells.step))
         if isinstance(cells, range)
         else label_array(list(cells))
     )

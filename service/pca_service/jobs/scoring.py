@@ -27,7 +27,7 @@ from pca_service.registry.stored import StoredModel
 from pca_service.schemas.options import RowOptions
 from pca_service.schemas.replies import Job, Operation
 from pca_service.tables.formats import Frame
-from pca_service.tables.formats.columnar import from_frame
+from pca_service.tables.formats.columnar import from_frame, number_array
 from pca_service.tables.formats.delimited.totals import Sums
 from pca_service.tables.rows import feature_positions
 from pca_service.tables.table import Table
@@ -124,7 +124,8 @@ class _Scorer:
         rows, span = results.rows, part.csv and part.csv[1]
         rows.labels = labels = PartLabels(self.labelling, table, part, self.reader.limits)
         rows.count = part.first_row - (span.before.bare if span and labels.columns else 0)
-        path = pa.array([part.path.encode(errors="replace").decode()])
+        name = part.path.encode(errors="replace")
+        path = pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, len(name)], np.int32)), pa.py_buffer(name))
 
         def computed() -> Iterator[Array]:
             for matrix in rows:
@@ -134,7 +135,7 @@ class _Scorer:
 
         for values in _by_column(computed(), min(_GROUP_CELLS // len(results.names), _MOST_GROUP_ROWS)):
             group, found = labels.take(len(values)), from_frame(Frame(results.names, values, None, results.booleans))
-            file = pa.DictionaryArray.from_arrays(np.zeros(len(values), np.int32), path)
+            file = pa.DictionaryArray.from_arrays(number_array(np.zeros(len(values), np.int32)), path)
             *levels, numbers = group.columns
             # Columns that can hold no null are written in half the time.
             whole = [*found.schema, pa.field(FILE, file.type), group.field(ROW)]

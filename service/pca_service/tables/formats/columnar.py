@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import types
 from pydantic import BaseModel, Field, ValidationError
 
@@ -245,11 +246,17 @@ def _pandas_index(schema: Any, count: int, before: int, after: int) -> list[str 
 
 
 def from_frame(frame: Frame) -> Any:
+    by_column = frame.values.T if frame.values.strides[0] == frame.values.itemsize else frame.values.T.copy()
     columns = {
-        name: pa.array(values.astype(bool) if name in frame.booleans else values)
-        for name, values in zip(frame.names, np.ascontiguousarray(frame.values.T), strict=True)
+        name: number_array(values).cast(pa.bool_()) if name in frame.booleans else number_array(values)
+        for name, values in zip(frame.names, by_column, strict=True)
     }
     return pa.table({name: label_array(level) for name, level in frame.label_columns().items()} | columns)
+
+
+def number_array(values: NDArray[Any]) -> Any:
+    """Of contiguous numbers. `pa.array` would import pandas, if it is installed, which stalls every thread."""
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
 def label_array(labels: Sequence[object]) -> Any:
