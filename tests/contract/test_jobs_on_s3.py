@@ -14,6 +14,7 @@ from scipy import sparse
 import pca_core
 from pca_core import InvalidOption
 from pca_service.errors import DestinationTaken, ServiceError, SourceChanged
+from pca_service.jobs import data_bucket
 from pca_service.jobs.data_bucket import DataBucket
 from pca_service.jobs.data_root import DataFolder
 from pca_service.jobs.output_bucket import OutputBucket
@@ -21,6 +22,7 @@ from pca_service.jobs.output_root import OutputFolder
 from pca_service.jobs.parts import Part, PartReader
 from pca_service.limits import Limits
 from pca_service.schemas.table_options import TableOptions
+from pca_service.tables.formats import parquet
 from tests.job_client import finished, model_of, read_folder, submit, succeeded
 from tests.reference import assert_close
 from tests.server import refused, serving
@@ -107,11 +109,16 @@ def test_a_listing_goes_past_its_first_page(s3):
     assert DataBucket(url).find("*.csv") == paths
 
 
-def test_only_a_parts_own_row_groups_are_downloaded(s3):
-    s3.open(url := s3.new_url()).put("f", content := FRAME.to_parquet(row_group_size=1000))
-    root = DataBucket(url)
-    copy = root.open_parquet("f", root.stamp("f"), [2]).read(0, len(content))
-    assert copy.count(0) > len(content) / 2
+def test_only_the_row_groups_and_columns_that_are_read_are_downloaded(s3, monkeypatch, rng):
+    frame = pd.DataFrame(rng.normal(size=(24_000, 8)), columns=list("abcdefgh"))
+    s3.open(url := s3.new_url()).put("f", frame.to_parquet(row_group_size=4000, use_dictionary=False))
+    monkeypatch.setattr(data_bucket, "_GAP_BYTES", 1000)
+    body = (root := DataBucket(url)).open_parquet("f", root.stamp("f"))
+    table = parquet.read(body, TableOptions(), Limits(), (1, 2, 3))
+    for unused, share in [({0, 3, 4, 5, 7}, 3 / 16), (set(), 1 / 2)]:
+        found, used = np.vstack([p.numbers for p in table.pieces(frozenset(), unused)]), list(set(range(8)) - unused)
+        assert (found[:, used] == frame.to_numpy()[4000:16_000, used]).all()
+        assert 1 - body.read(0, body.size).count(0) / body.size == pytest.approx(share, abs=0.05)
     assert s3.variables["AWS_SECRET_ACCESS_KEY"].encode() not in pickle.dumps(root)
 
 

@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial
@@ -23,6 +23,7 @@ _WHAT = "The data root's bucket"
 # A look at a file's top or its footer takes little. A pass over it takes the size that AWS advises for ranges.
 _FIRST_READ_BYTES, _READ_BYTES = 1 << 16, 1 << 23
 _READS_AT_ONCE = 4
+_GAP_BYTES = 1 << 20  # reading through less than this is quicker than another request
 _LONGEST_KEY_BYTES = 1024
 _PARQUET_TRAILER_BYTES = 8  # the footer's length, and the magic
 _is_glob = re.compile(r"[*?[]").search
@@ -63,17 +64,12 @@ class DataBucket:
             raise Conflict(f"{path} is gone.")
         return _ObjectBody(self.url, path, stamp[0], str(stamp[1]))
 
-    def open_parquet(self, path: str, stamp: Stamp, groups: Sequence[int]) -> Body:
+    def open_parquet(self, path: str, stamp: Stamp) -> Body:
         """pyarrow would ask for each column of each row group in turn, so it is given a file with holes instead."""
-        from pca_service.tables.formats import parquet
-
-        remote = self.open(path, stamp)
-        copy, known = remote.hollow_copy(), max(0, remote.size - _FIRST_READ_BYTES)
-        remote.fill(copy, known, remote.size)
-        trailer = max(0, remote.size - _PARQUET_TRAILER_BYTES)
-        remote.fill(copy, trailer - int.from_bytes(copy.read(trailer, trailer + 4), "little"), known)
-        if groups:
-            remote.fill(copy, *parquet.extent(copy, groups))
+        copy = self.open(path, stamp).hollow_copy()
+        known, trailer = copy.size - _FIRST_READ_BYTES, max(0, copy.size - _PARQUET_TRAILER_BYTES)
+        copy.fetch([(known, copy.size)])
+        copy.fetch([(trailer - int.from_bytes(copy.read(trailer, trailer + 4), "little"), known)])
         return copy
 
     def _under(self, folder: list[str], spelt_out: list[str]) -> Iterator[list[str]]:
@@ -127,22 +123,11 @@ class _ObjectBody(Body):
         return self._copy.data
 
     def hollow_copy(self) -> FileBody:
-        file = tempfile.TemporaryFile()  # noqa: SIM115  (the body outlives this call)
-        file.truncate(self.size)
-        return FileBody(file)
-
-    def fill(self, copy: FileBody, start: int, stop: int) -> None:
-        def fetch(begin: int) -> None:
-            rest = memoryview(self._get(begin, min(stop, begin + _READ_BYTES)))
-            while rest:  # a write that fills the disk is cut short, and only the next one fails
-                written = os.pwrite(copy.file.fileno(), rest, begin)
-                rest, begin = rest[written:], begin + written
-
-        list(in_threads(fetch, range(max(0, start), min(stop, self.size), _READ_BYTES), _READS_AT_ONCE))
+        return _HollowCopy(self.size, self._get)
 
     @cached_property
     def _copy(self) -> FileBody:
-        self.fill(copy := self.hollow_copy(), 0, self.size)
+        (copy := self.hollow_copy()).fetch([(0, self.size)])
         return copy
 
     def _get(self, start: int, stop: int) -> bytearray:
@@ -150,3 +135,37 @@ class _ObjectBody(Body):
         file.seek(start)
         file.readinto(data)
         return data
+
+
+class _HollowCopy(FileBody):
+    """A temporary file of an object's size, which takes room only for what has been fetched."""
+
+    def __init__(self, size: int, get: Callable[[int, int], bytearray]) -> None:
+        file = tempfile.TemporaryFile()  # noqa: SIM115  (the body outlives this call)
+        file.truncate(size)
+        super().__init__(file)
+        self._get = get
+        self._fetched: set[tuple[int, int]] = set()
+
+    def fetch(self, extents: Iterable[tuple[int, int]]) -> None:
+        wanted = set(extents) - self._fetched
+        runs = (range(max(0, start), min(stop, self.size), _READ_BYTES) for start, stop in _joined(wanted))
+        reads = [(start, min(start + _READ_BYTES, run.stop)) for run in runs for start in run]
+        list(in_threads(lambda read: self._fill(*read), reads, _READS_AT_ONCE))
+        self._fetched |= wanted
+
+    def _fill(self, start: int, stop: int) -> None:
+        rest = memoryview(self._get(start, stop))
+        while rest:  # a write that fills the disk is cut short, and only the next one fails
+            written = os.pwrite(self.file.fileno(), rest, start)
+            rest, start = rest[written:], start + written
+
+
+def _joined(extents: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, stop in sorted(extents):
+        if joined and start <= joined[-1][1] + _GAP_BYTES:
+            joined[-1] = joined[-1][0], max(stop, joined[-1][1])
+        else:
+            joined.append((start, stop))
+    return joined

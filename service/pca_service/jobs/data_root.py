@@ -28,8 +28,8 @@ class DataRoot(Protocol):
 
     def open(self, path: str, stamp: Stamp) -> Body: ...
 
-    def open_parquet(self, path: str, stamp: Stamp, groups: Sequence[int]) -> Body:
-        """Only the footer and these row groups need be there."""
+    def open_parquet(self, path: str, stamp: Stamp) -> Body:
+        """Only the footer need be there, until more is fetched."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class DataFolder:
         except OSError as error:
             raise InvalidOption(f"The file cannot be opened: {error.strerror}.") from None
 
-    def open_parquet(self, path: str, stamp: Stamp, groups: Sequence[int]) -> Body:
+    def open_parquet(self, path: str, stamp: Stamp) -> Body:
         return self.open(path, stamp)
 
     def _matches(self, source: str) -> Iterator[Path]:

@@ -65,7 +65,7 @@ def _outline(reader: PartReader, part_bytes: int, path: str) -> list[Part]:
         if reader.options.transpose or path.lower().endswith((*SPARSE_SUFFIXES, *JSON_LINES_SUFFIXES)):
             return [replace(whole, is_held=True)]
         if is_parquet(body):
-            return _by_row_groups(whole, reader.root.open_parquet(path, stamp, ()), part_bytes)
+            return _by_row_groups(whole, reader.root.open_parquet(path, stamp), part_bytes)
         if body.size <= part_bytes or not (layout := _layout(reader, path, body)):
             return [whole]
     last = max(layout.start, layout.end - int(part_bytes * _LAST_PART_SHARE) - 1)

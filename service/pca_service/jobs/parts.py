@@ -53,7 +53,7 @@ class PartReader:
         if part.groups is not None:
             from pca_service.tables.formats import parquet
 
-            body = self.root.open_parquet(part.path, part.stamp, part.groups)
+            body = self.root.open_parquet(part.path, part.stamp)
             table = parquet.read(body, self.options, self.limits, part.groups, threads=self.threads)
             return with_width(table, self.options, self.limits)
         body = self.root.open(part.path, part.stamp)

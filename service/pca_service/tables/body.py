@@ -6,6 +6,7 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Iterable
 from functools import cached_property
 from typing import IO, Any
 
@@ -47,6 +48,9 @@ class Body:
 
     def open(self) -> IO[bytes]:
         return io.BytesIO(self._data) if isinstance(self._data, bytes) else io.BufferedReader(_Uncopied(self))
+
+    def fetch(self, extents: Iterable[tuple[int, int]]) -> None:
+        """Say which bytes are about to be read. A copy of a remote file has no others."""
 
     def release(self) -> None:
         """Let the system take back the memory that reading `data` has used."""

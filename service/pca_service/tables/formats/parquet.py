@@ -42,13 +42,15 @@ def read(
 
         def batches(rows: int, fields: Sequence[int]) -> Iterator[Any]:
             leaves = None if len(fields) == len(schema) else _leaves(schema, fields)
-            use_threads = threads and metadata.num_rows > _ROWS_WORTH_THREADS
+            threaded = threads and metadata.num_rows > _ROWS_WORTH_THREADS
             by_field = not threads and rows > _MOST_PEEKED_ROWS and len(schema) == metadata.num_columns
-            for group in chosen:
-                if by_field and _can_be_held(metadata, group, most_rows):
-                    yield from _field_by_field(file, group, fields)
-                else:
-                    yield from file.reader.iter_batches(min(rows, most_rows), [group], leaves, use_threads=use_threads)
+            for some in (chosen[:1], chosen[1:]):  # a look at the first rows needs only the first group
+                body.fetch(_extents(metadata, some, leaves, body.size))
+                for group in some:
+                    if by_field and _can_be_held(metadata, group, most_rows):
+                        yield from _field_by_field(file, group, fields)
+                    else:
+                        yield from file.reader.iter_batches(min(rows, most_rows), [group], leaves, use_threads=threaded)
 
         count = sum(metadata.row_group(i).num_rows for i in chosen)
         before = sum(metadata.row_group(i).num_rows for i in range(groups[0] if groups else 0))
@@ -63,23 +65,21 @@ def row_groups(body: Body) -> list[tuple[int, int]]:
         return [(g.num_rows, g.total_byte_size) for g in map(metadata.row_group, range(metadata.num_row_groups))]
 
 
-def extent(body: Body, groups: Sequence[int]) -> tuple[int, int]:
-    """Where these row groups start and stop in the file. Only the footer need be there."""
-    with reading("Parquet"):
-        metadata = _open(body).metadata
-        _check_chunks(metadata, groups, body.size)
-        chunks = [group.column(j) for group in map(metadata.row_group, groups) for j in range(group.num_columns)]
-    # Some writers give 0 for a page that is not there.
-    starts = [min(filter(None, (c.dictionary_page_offset, c.data_page_offset)), default=0) for c in chunks]
-    stops = [start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True)]
-    return min(starts, default=0), max(stops, default=0) + _UNCOUNTED_HEADER_BYTES
-
-
 def write(frame: Frame, media_type: str) -> Chunks:
     sink = pa.BufferOutputStream()
     # Scores neither repeat nor compress, so trying would only take time.
     pq.write_table(columnar.from_frame(frame), sink, compression="none", use_dictionary=False)
     return [memoryview(sink.getvalue()).cast("B")]
+
+
+def _extents(metadata: Any, groups: Sequence[int], leaves: list[int] | None, size: int) -> Iterator[tuple[int, int]]:
+    """Where these columns of these row groups start and stop in the file."""
+    _check_chunks(metadata, groups, size)
+    for group in map(metadata.row_group, groups):
+        for chunk in map(group.column, leaves or range(group.num_columns)):
+            # Some writers give 0 for a page that is not there.
+            start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
+            yield start, start + chunk.total_compressed_size + _UNCOUNTED_HEADER_BYTES
 
 
 def _can_be_held(metadata: Any, group: int, most_rows: int) -> bool:
