@@ -17,6 +17,7 @@ from tests.server import ok, refused, serving
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1), columns=list("abcy"))
 NAMED = FRAME.assign(id=[f"row {number}" for number in range(900)])
 PARQUET = "application/vnd.apache.parquet"
+NOON = pd.Timestamp("2026-01-01 12:00")
 PLACES = ["source_file", "source_row"]
 
 
@@ -185,6 +186,31 @@ def test_a_failed_job_names_the_cause_and_leaves_nothing(service, source, result
     job = finished(service, submit(service, **scoring(source)))
     assert all(phrase in job["error"]["detail"] for phrase in phrases), job
     assert [*results.glob("_*"), *results.glob(source.name)] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "kept"),
+    [
+        (1, "7", 7),
+        (1, 7.0, 7),
+        ("a", 7, "7"),
+        (NOON, "2026-01-01T12:00", NOON),
+        (NOON, NOON.date(), NOON.normalize()),
+        (1, "007", None),
+        (True, 2, None),
+        (NOON, 7, None),
+        (NOON.date(), NOON, None),
+        (NOON.tz_localize("Europe/Oslo"), NOON, None),
+    ],
+)
+def test_a_label_of_another_type_than_the_first_is_never_changed(service, source, score, first, later, kept):
+    for number, label in enumerate([first, later]):
+        FRAME[:1].assign(id=label).to_parquet(source / f"{number}.parquet")
+    if kept is None:
+        job = finished(service, submit(service, **scoring(source, index_column="id")))
+        assert "would change" in job["error"]["detail"]
+    else:
+        assert score(index_column="id")["index"].tolist() == [first, kept]
 
 
 def test_a_job_never_overwrites(service, source, results, score):

@@ -121,9 +121,25 @@ def _common_type(array: Any) -> Any:
 
 def _cast(array: Any, kind: Any) -> Any:
     try:
-        return array.cast(kind)
+        if _is_unchanged(array, cast := array.cast(kind)):
+            return cast
+        reason = f"they are of type {array.type}, and would change"
     except pa.ArrowException as error:
-        raise InvalidTable(
-            f"The first rows have labels of type {kind}, and later ones do not fit it ({shorten(str(error), 150)}). "
-            "Give the labels one type, or name other labels with index_column."
-        ) from None
+        reason = str(error)
+    raise InvalidTable(
+        f"The first rows have labels of type {kind}, and later ones do not fit it ({shorten(reason, 150)}). "
+        "Give the labels one type, or name other labels with index_column."
+    )
+
+
+def _is_unchanged(array: Any, cast: Any) -> bool:
+    """Arrow's safe casts still turn "007" into 7, 2 into true, a count into a time, and a time into its day."""
+    own, kind = _common_type(array), cast.type
+    if kind in (own, pa.string()) or array.null_count == len(array):
+        return True
+    if own == pa.string():
+        if not pa.types.is_integer(kind):
+            return True  # a time or a fraction can be written in several ways
+    elif len({(pa.types.is_temporal(each), getattr(each, "tz", None) is None) for each in (own, kind)}) > 1:
+        return False
+    return bool(cast.cast(own).equals(array.cast(own)))
