@@ -99,10 +99,10 @@ def table_reply(exchange: Exchange, frame: Frame, imputed_rows: int = 0) -> Repl
     return reply
 
 
-def file_name(model_id: str | None, name: str, disposition: str = "attachment") -> tuple[bytes, bytes]:
+def file_name(*parts: str | None, disposition: str = "attachment") -> tuple[bytes, bytes]:
     """The header that names a download. An id is the only part that a caller chose, and none needs escaping."""
-    prefix = f"{model_id}-" if model_id else ""
-    return b"content-disposition", f'{disposition}; filename="{prefix}{name}"'.encode()
+    name = "-".join(filter(None, parts))
+    return b"content-disposition", f'{disposition}; filename="{name}"'.encode()
 
 
 def _per_row(exchange: Exchange, results: RowResults[Schema]) -> Reply:

@@ -26,7 +26,7 @@ from pca_service.web.exchange import Exchange
 from pca_service.web.idempotency import IdempotencyKey, create_model
 from pca_service.web.openapi import ANY_FILE, LOCATION, files
 from pca_service.web.receiving import decompressed
-from pca_service.web.replies import Reply
+from pca_service.web.replies import Reply, file_name
 from pca_service.web.route import TableRoute
 
 router = APIRouter(tags=["models"], route_class=TableRoute)
@@ -115,5 +115,5 @@ def import_model(
 
 def _download(exchange: Exchange, chunks: Iterable[bytes], name: str) -> Response:
     reply = Reply(exchange, chunks, ANY_FILE)
-    reply.headers["content-disposition"] = f'attachment; filename="{name}"'
+    reply.raw_headers.append(file_name(name))
     return reply

@@ -32,13 +32,13 @@ _EXAMPLE_TABLE = {"columns": ["height", "weight", "team"], "data": [[170, 65, "a
 @router.get("/models/{model_id}/scree.svg", responses={200: files(_SVG)})
 def get_scree_svg(stored: ModelDep, options: Annotated[ViewOptions, Query()]) -> Response:
     """The scree plot, as SVG."""
-    return _named(reports.scree_plot(stored, options, "svg"), _SVG, file_name(stored.id, "scree.svg", "inline"))
+    return _picture(reports.scree_plot(stored, options, "svg"), _SVG, stored.id, "scree.svg")
 
 
 @router.get("/models/{model_id}/scree.png", responses={200: files(_PNG)})
 def get_scree_png(stored: ModelDep, options: Annotated[ViewOptions, Query()]) -> Response:
     """The scree plot, as PNG."""
-    return _named(reports.scree_plot(stored, options, "png"), _PNG, file_name(stored.id, "scree.png", "inline"))
+    return _picture(reports.scree_plot(stored, options, "png"), _PNG, stored.id, "scree.png")
 
 
 @router.get("/models/{model_id}/report", responses={200: files(_HTML)})
@@ -82,12 +82,12 @@ def preview(exchange: ExchangeDep, registry: RegistryDep, options: PreviewOption
 def _report_reply(exchange: Exchange, html: str) -> Response:
     # /docs asks for HTML alone, and names only attachments. A browser that follows a link accepts more.
     disposition = "attachment" if exchange.header(b"accept") == _HTML else "inline"
-    response = _named(html, _HTML, file_name(exchange.model_id, "report.html", disposition))
+    response = _picture(html, _HTML, exchange.model_id, "report.html", disposition=disposition)
     response.headers["vary"] = "Accept"
     return response
 
 
-def _named(content: str | bytes, media_type: str, name: tuple[bytes, bytes]) -> Response:
+def _picture(content: str | bytes, media_type: str, *name: str | None, disposition: str = "inline") -> Response:
     response = Response(content, headers=_HEADERS, media_type=media_type)
-    response.raw_headers.append(name)
+    response.raw_headers.append(file_name(*name, disposition=disposition))
     return response
