@@ -41,6 +41,7 @@ def test_a_preview_is_the_fit_and_its_report_but_stores_nothing(client):
         (f"a,b\n{BODY}5,-9999\n", [("na_values", ["-9999"]), ("na_values", ["NA"])]),
         (f"a,b\nkg,cm\n{BODY}", [("skip_after_header", 1), ("skip_after_header", 0), ("skip_rows", 1)]),
         (f"a,b\n{BODY}Source: us\n", [("skip_footer", 1)]),
+        (f"a,b\n{BODY}Source: us\n\nMeasured in May\n", [("skip_footer", 2)]),
         ("n,a,b\nx,1,2\ny,3,1\nz,4,7\nTotal,8,10\n", [("skip_footer", 1), ("skip_footer", 0)]),
         ("0,1,2\n5.5,3.1,8\n2.5,7.7,1\n6.5,1.2,4\n", [("header", True), ("header", False)]),
         ("a;b\n1.234;2.500\n3.100;1.500\n4.700;7.250\n", [("decimal", "."), ("decimal", ",")]),
@@ -56,8 +57,30 @@ def test_a_refusal_suggests_options_and_the_first_settles_it(client, table, expe
         assert (expected[0][0], settled.json()["suggestions"][0]["option"]) == ("na_values", "missing")
 
 
-def test_a_refusal_with_no_option_to_advise_suggests_none(client):
-    assert "suggestions" not in refused(client.send_table("/fit", f"a,b\n{BODY}5,inf\n"), 422, "infinite")
+@pytest.mark.parametrize(
+    ("table", "given", "suggested"),
+    [
+        (f"a,b\n{BODY}Source: us\nMeasured in May\n", {"skip_footer": 1}, ("skip_footer", 2)),
+        ("n,a,b\nx,1,2\ny,3,1\nz,4,7\nTotal,8,10\nSource: us\n", {"skip_footer": 1}, ("skip_footer", 2)),
+        (f"Title\nx,y\n1,b\n{BODY}", {"skip_rows": 1, "skip_after_header": 0}, ("skip_rows", 2)),
+    ],
+)
+def test_a_suggestion_counts_the_lines_that_are_skipped_already(client, table, given, suggested):
+    last = refused(client.send_table("/explained-variance", table, **given), 422, "{}={}".format(*suggested))
+    assert tuple(last["suggestions"][-1].values()) == suggested
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "said"),
+    [
+        (f"a,b\n{BODY}5,inf\n", {}, "infinite"),
+        (f"a,b\n{BODY}5\n{BODY}", {}, "a cell for every column"),
+        (IRIS, {"features": ["Sepal.Length", "Species"]}, "holds text"),
+    ],
+    ids=["infinity", "short row", "text"],
+)
+def test_a_refusal_that_no_option_would_settle_suggests_none(client, table, options, said):
+    assert "suggestions" not in refused(client.send_table("/fit", table, **options), 422, said)
 
 
 def test_every_table_is_named_for_its_model_content_and_format(client, model):

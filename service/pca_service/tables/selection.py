@@ -15,7 +15,7 @@ from pca_service.tables.cells import TextCells, looks_like_vector
 from pca_service.tables.missing import as_numbers, mark_missing
 from pca_service.tables.preprocessing import Preprocessing, as_invalid_cell
 from pca_service.tables.sparse import columns_of, dense_piece, row_of
-from pca_service.tables.table import CellKind, CellKinds, Piece, Table
+from pca_service.tables.table import CellKind, Piece, Table
 from pca_service.tables.values import Value, column_values
 from pca_service.tables.vectors import StrayCell
 
@@ -131,9 +131,8 @@ class Selection:
             line = f" (sample {quote(self._table.index[first_row + row])})"
         suggestions: list[Suggestion] = []
         if is_stray:
-            cells, kinds = piece.columns[position].cells, piece.columns[position].kinds
-            remedy, suggestions = self._remedy(cells[row], kinds, row, first_row)
-            fault = f"is {quote(cells[row])}, not a number. {remedy}"
+            remedy, suggestions = self._remedy(piece, position, row, first_row)
+            fault = f"is {quote(piece.columns[position].cells[row])}, not a number. {remedy}"
         elif np.isnan(value):
             fault, suggestions = f"is missing. {self._advice}", suggest("missing", *self._advised)
         elif np.isinf(value):
@@ -144,9 +143,10 @@ class Selection:
         detail = f"Row {row}{line}, column {quote(name)} {fault}"
         return InvalidCell(detail, row=row, column=shorten(name), suggestions=suggestions or None)
 
-    def _remedy(self, cell: object, kinds: CellKinds, row: int, first_row: int) -> tuple[str, list[Suggestion]]:
+    def _remedy(self, piece: Piece, position: int, row: int, first_row: int) -> tuple[str, list[Suggestion]]:
         """Only advice that would work for this cell."""
-        table, text = self._table, str(cell)
+        cells, kinds = piece.columns[position].cells, piece.columns[position].kinds
+        table, cell, text = self._table, cells[row], str(cells[row])
         if_marker = "If it marks a missing value, name it in na_values." if isinstance(cell, str) else ""
         suggestions = suggest("na_values", [text]) if if_marker and shorten(text) == text and text.isprintable() else []
         otherwise = "correct it, or leave the column out with exclude."
@@ -156,10 +156,13 @@ class Selection:
             return f"The column mixes numbers with true and false: {otherwise}", []
         if kinds[row] == CellKind.TEXT:
             if len(kinds) > 1 and (kinds == CellKind.TEXT).all():
-                return f"The column holds text, and features and targets must be numbers. {if_marker}", suggestions
-            if table.is_text_file and table.names and table.set_aside is None and first_row + row == 0:
-                if_marker += " For a units row give skip_after_header=1, and for a two-row header skip_rows=1."
-                suggestions += suggest("skip_after_header", 1) + suggest("skip_rows", 1)
+                advice = "The column holds text, and features and targets must be numbers."
+                is_one_word = all(each == cell for each in cells)  # or marking it would only bring up the next
+                return (f"{advice} {if_marker}", suggestions) if is_one_word else (advice, [])
+            if table.is_text_file and piece.line and table.names and table.set_aside is None and first_row + row == 0:
+                above = piece.line(row) - 1
+                if_marker += f" For a units row give skip_after_header=1, and for a two-row header skip_rows={above}."
+                suggestions += suggest("skip_after_header", 1) + suggest("skip_rows", above)
             return f"{if_marker} If not, {otherwise}", suggestions
         if isinstance(cell, StrayCell) and not looks_like_vector(text):
             return f"The column holds lists, which must be equally long. {if_marker} If not, {otherwise}", suggestions

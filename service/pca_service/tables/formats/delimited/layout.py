@@ -31,6 +31,8 @@ class Layout:
     """More than `width` if lines end in a separator."""
     start: int
     end: int
+    skipped_footer: int
+    """The lines that `skip_footer` has left out already, which advice to give it must count too."""
     sample: list[Row]
     """The first rows of data."""
     keeps_bare_rows: bool
@@ -83,6 +85,7 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
         cells_per_line=max(width, len(data[0])),
         start=data_start,
         end=end,
+        skipped_footer=options.skip_footer or 0,
         sample=data,
         keeps_bare_rows=keeps_bare_rows,
     )

@@ -41,7 +41,8 @@ def read(body: Body, options: TableOptions, limits: Limits) -> Table:
         found = Pass(body, layout, keep, held).pieces(unused)
         if may_have_totals:
             # In a fit such a row spoils everything. Among new rows it only gets a result of its own.
-            found = totals.refuse_totals(found, even_unlabelled=isinstance(options, ColumnOptions))
+            is_fit = isinstance(options, ColumnOptions)
+            found = totals.refuse_totals(found, layout.skipped_footer, even_unlabelled=is_fit)
         yield from found
         may_have_totals = may_have_totals and bool(unused)
 
@@ -116,7 +117,7 @@ class Pass:
                 if (is_blank := lines.is_blank(row)) and not layout.is_row(row):
                     continue
                 if len(row) != width and (len(row) < width or not lines.is_blank(row[width:])):
-                    raise self._ragged(len(row), self._rows + len(bare), line_at(self._body, begin) + before)
+                    raise self._ragged(len(row), self._rows + len(bare), lines.after_lines(self._body, begin, before))
                 cells += row[:width]
                 bare.append(is_blank)
             if cells:
@@ -136,17 +137,33 @@ class Pass:
         self._rows += len(piece.numbers)
         yield piece
 
-    def _ragged(self, found: int, row: int, line: int) -> InvalidTable:
-        width = self._layout.width
-        advice = (
-            "The file may be truncated. If the line is a note under the table, give skip_footer=1."
-            if found < width
-            else "Quote any cell that holds the separator, such as a number with a thousands separator or decimal "
-            "comma. The header needs a name for every column; if the first line is a title, give skip_rows."
-        )
-        suggestions = suggest("skip_footer", 1) if found < width else []
+    def _ragged(self, found: int, row: int, start: int) -> InvalidTable:
+        width, line = self._layout.width, line_at(self._body, start)
+        suggestions = []
+        if found > width:
+            advice = (
+                "Quote any cell that holds the separator, such as a number with a thousands separator or decimal "
+                "comma. The header needs a name for every column; if the first line is a title, give skip_rows."
+            )
+        elif footer := self._footer_from(start):
+            advice = f"The file may be truncated. If notes under the table begin there, give skip_footer={footer}."
+            suggestions = suggest("skip_footer", footer)
+        else:
+            advice = "Give the row a cell for every column. If notes under the table begin there, give skip_footer."
         if self._layout.delimiter == "\t":
             advice += " If tabs only line the columns up, give a space as delimiter."
             suggestions += suggest("delimiter", " ")
         detail = f"Row {row} (line {line}) has {found} cells, but the table has {width}. {advice}"
         return InvalidTable(detail, row=row, suggestions=suggestions or None)
+
+    def _footer_from(self, start: int) -> int | None:
+        """The `skip_footer` that ends the table here, unless that would lose a whole row."""
+        body, layout = self._body, self._layout
+        if body.size - start > CAREFUL_BYTES:
+            return None
+        rest = body.read(start, layout.end)
+        rows = (row for _, row in lines.rows(body, start, rest, layout.delimiter, strict=False))
+        if any(len(row) == layout.width and not lines.is_blank(row) for row in rows):
+            return None
+        padding = lines.padding(layout.delimiter)
+        return layout.skipped_footer + sum(bool(line.strip(padding)) for line in rest.split(b"\n"))

@@ -66,7 +66,8 @@ def read(body: Body, layout: Layout, span: Span, limits: Limits, sums: Sums) -> 
 
 def check_ending(body: Body, layout: Layout, last: Span, sums: Sums, *, is_fit: bool) -> None:
     """Refuse a totals row among the file's `last` rows, given the sums of all of them."""
-    for _ in refuse_totals(_pieces(body, layout, last, frozenset()), even_unlabelled=is_fit, known=sums):
+    pieces = _pieces(body, layout, last, frozenset())
+    for _ in refuse_totals(pieces, layout.skipped_footer, even_unlabelled=is_fit, known=sums):
         pass
 
 

@@ -44,7 +44,9 @@ class Sums:
         return Sums(self.values + other.values, self.count + other.count)
 
 
-def refuse_totals(pieces: Iterator[Piece], *, even_unlabelled: bool, known: Sums | None = None) -> Iterator[Piece]:
+def refuse_totals(
+    pieces: Iterator[Piece], skipped_footer: int, *, even_unlabelled: bool, known: Sums | None = None
+) -> Iterator[Piece]:
     """Pass the pieces on, and raise at the end if one of the last rows sums up those above it.
 
     If the sums of all the rows are `known`, the pieces need hold only the last ROWS_CONSULTED.
@@ -62,11 +64,13 @@ def refuse_totals(pieces: Iterator[Piece], *, even_unlabelled: bool, known: Sums
         sums = _less(sums, piece.numbers[row])
         by_sums_alone = even_unlabelled and (footer == 1 or count > _MANY_ROWS)
         if piece.line and _sums_up(piece, row, sums, count - footer, by_sums_alone):
+            skip = skipped_footer + footer
+            or_keep = "" if skipped_footer else ", or skip_footer=0 if they are data"
             found = AmbiguousFile(
-                f"Line {piece.line(row)} looks like a totals row, not an observation. Give skip_footer={footer} "
-                "to leave out the rows from there on, or skip_footer=0 if they are data.",
+                f"Line {piece.line(row)} looks like a totals row, not an observation. Give skip_footer={skip} "
+                f"to leave out the rows from there on{or_keep}.",
                 row=count - footer,
-                suggestions=suggest("skip_footer", footer, 0),
+                suggestions=suggest("skip_footer", skip) if skipped_footer else suggest("skip_footer", skip, 0),
             )
     if found:
         raise found
