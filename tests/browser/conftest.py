@@ -45,17 +45,32 @@ def guarded(browser):
         yield server
 
 
-@pytest.fixture
-def page(browser, request):
-    """A new profile, which fails the test on a script's error, a breach of policy or a request to another host."""
-    faults = []
+@pytest.fixture(scope="package")
+def window(browser):
+    """One for all the tests, since Chromium spends a second on opening each. A blank tab keeps it open."""
     with browser.new_context(viewport=DESKTOP) as context:
-        context.on("weberror", lambda fault: faults.append(fault.error))
-        context.on(
-            "console", lambda line: line.type == "error" and "status of" not in line.text and faults.append(line)
-        )
-        context.on("request", lambda sent: _is_local(sent.url) or faults.append(sent))
-        yield (page := context.new_page())
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
+        context.new_page()
+        yield context
+
+
+@pytest.fixture
+def page(window, request):
+    """A new tab, which fails the test on a script's error, a breach of policy or a request to another host."""
+    faults = []
+    watchers = {
+        "weberror": lambda fault: faults.append(fault.error),
+        "console": lambda line: line.type == "error" and "status of" not in line.text and faults.append(line),
+        "request": lambda sent: _is_local(sent.url) or faults.append(sent),
+    }
+    for event, watcher in watchers.items():
+        window.on(event, watcher)
+    yield (page := window.new_page())
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{request.node.name}.png", full_page=True)
+    for tab in window.pages[1:]:
+        if tab.url.startswith("http"):  # a blank tab has no storage
+            tab.evaluate("localStorage.clear()")
+        tab.close()
+    for event, watcher in watchers.items():
+        window.remove_listener(event, watcher)
     assert faults == []
