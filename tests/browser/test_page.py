@@ -74,7 +74,7 @@ def test_on_a_phone_refusals_are_settled_by_their_buttons_and_names_stay_text(pa
     expect(page.get_by_role("alert")).to_contain_text(f"-9999 in '{HOSTILE[1]}' lies far below")
     press(page, "na_values=-9999")
     press(page, "Missing cells: Drop their rows")
-    expect(report(page)).to_contain_text("1 row with gaps is left out")
+    expect(report(page)).to_contain_text("Of the 30 rows, 1 with gaps is left out")
     expect(page.get_by_label("Marks for missing")).to_have_value("-9999")
 
     page.get_by_role("checkbox", name="two lines").uncheck()
@@ -95,6 +95,9 @@ def test_a_wide_table_is_searched_and_unticked_in_bulk(page, server, rng):
     page.get_by_label("Find a column").fill("spike")
     page.get_by_label("Tick none").click()
     expect(report(page)).to_contain_text("300 features")
+    page.get_by_label("Find a column").fill("gene")
+    page.get_by_label("Tick none").click()
+    expect(page.get_by_role("alert")).to_contain_text("Tick the columns to analyse.")
 
 
 def test_long_work_shows_progress_and_can_be_stopped_and_tried_again(page, server):
@@ -151,6 +154,8 @@ def test_another_site_may_link_to_the_pages_but_not_post_a_form(page, server, cl
     # To a browser, localhost and 127.0.0.1 are different sites.
     address = f"http://localhost:{server.port}/wiki"
     page.route(address, lambda route: route.fulfill(body=wiki, content_type="text/html"))
+    # Swagger UI takes seconds over the whole spec, and no script has a part in this.
+    page.context.new_cdp_session(page).send("Emulation.setScriptExecutionDisabled", {"value": True})
     for path, title in titles.items():
         page.goto(address)
         page.get_by_role("link", name=path, exact=True).click()

@@ -29,7 +29,7 @@ from pca_service.pictures.colouring import colour_rows
 from pca_service.pictures.report import ReportRows, render_report
 from pca_service.pictures.scree import scree_image
 from pca_service.pictures.text import percent, short_names
-from pca_service.schemas.options import JobOptions, ReportOptions
+from pca_service.schemas.options import JobOptions, KOptions, ReportOptions
 from pca_service.schemas.table_options import TableOptions
 from pca_service.tables.body import Body
 from pca_service.tables.upload import unwrap
@@ -277,9 +277,9 @@ def test_hostile_text_stays_text_and_nothing_is_fetched():
 @pytest.mark.parametrize(
     ("at_fit", "in_report", "shown", "said"),
     [
-        ("drop", None, 58, "2 rows with gaps are left out, which leaves 58."),
-        ("estimate", "drop", 58, "2 rows with gaps are left out, which leaves 58."),
-        ("drop", "mean", 59, "1 row with no measurements is left out, which leaves 59. A hollow point had gaps"),
+        ("drop", None, 58, "Of the 60 rows, 2 with gaps are left out."),
+        ("estimate", "drop", 58, "Of the 60 rows, 2 with gaps are left out."),
+        ("drop", "mean", 59, "Of the 60 rows, 1 with no measurements is left out. A hollow point had gaps"),
     ],
 )
 def test_rows_with_gaps_are_left_out_or_marked_and_the_rest_keep_their_numbers(gappy, at_fit, in_report, shown, said):
@@ -288,13 +288,27 @@ def test_rows_with_gaps_are_left_out_or_marked_and_the_rest_keep_their_numbers(g
     marks = by_id(page.image("biplot"), "rows").findall(".//*[@style]")
     assert (len(marks), sum("fill: #ffffff" in mark.get("style") for mark in marks)) == (shown, shown - 58)
     assert said in page.text("biplot")
-    assert f"of {shown} rows" in page.text("outliers")
+    assert f"of {shown} {'measured' if in_report == 'mean' else 'complete'} rows" in page.text("outliers")
     assert page.table("outliers")[0][0].startswith("bird 7 (row 7) b")
+
+
+@pytest.mark.parametrize(
+    ("options", "used", "explained"),
+    [
+        ({"missing": "mean"}, 60, "rank 3 · 4 gaps filled with the mean"),
+        ({"missing": "estimate"}, 59, "rank 3 · 1 more row dropped for gaps · 1 gap estimated"),
+        ({"missing": "drop", "robust": True}, 57, "2 more rows dropped for gaps · 1 more row set aside as odd"),
+    ],
+)
+def test_a_report_accounts_for_every_row_of_the_fit(gappy, options, used, explained):
+    said = Page(reports.report(fitted(gappy, **options), KOptions())).text("fitted")
+    assert said.startswith(f"Fitted to {used} rows")
+    assert said.endswith(explained)
 
 
 def test_a_report_says_so_when_no_row_is_left(gappy):
     page = Page(drawn(fitted(gappy, missing="drop"), gappy.iloc[[3, 5]]))
-    assert "2 rows with gaps are left out, so there is nothing to draw." in page.text("biplot")
+    assert "2 with gaps are left out, so there is nothing to draw." in page.text("biplot")
     assert by_id(page.root, "outliers") is None
 
 

@@ -25,13 +25,16 @@ def scree_plot(stored: StoredModel, options: KOptions, kind: Literal["svg", "png
 
 
 def report(stored: StoredModel, options: KOptions, rows: "ReportRows | None" = None) -> str:
-    from pca_service.pictures.report import render_report
+    from pca_service.pictures.report import Preparation, render_report
 
-    warnings = [warning.detail for warning in stored.history.warnings]
+    columns, history = stored.columns, stored.history
+    warnings = [warning.detail for warning in history.warnings]
     _, variance = stored.model.named_k(options.n_components, options.variance) or (None, None)
     k = recommended_k(stored, options)
-    columns = stored.columns
-    return render_report(stored.id, stored.model, columns.features, k, variance, warnings, rows, columns.preprocess)
+    preparation = Preparation(
+        columns.preprocess, history.dropped_rows, history.set_aside_rows, history.filled_cells, history.fills
+    )
+    return render_report(stored.id, stored.model, columns.features, k, variance, warnings, rows, preparation)
 
 
 def report_rows(stored: StoredModel, table: Table, options: ReportOptions, limits: Limits) -> "ReportRows":

@@ -45,6 +45,11 @@ export class Analysis {
     this.#latest = new AbortController();
     const signal = AbortSignal.any([this.#view, this.#latest.signal]);
     clearNotices();
+    if (this.#columns.areAllUnticked) {
+      hideReport();
+      showProblem({ title: "No features yet", detail: "Tick the columns to analyse.", isAdvice: true }, []);
+      return;
+    }
     markReportStale();
     await new Promise((resolve) => setTimeout(resolve, pause));
     const remedies = (problem) => {
@@ -75,7 +80,7 @@ export class Analysis {
     // A problem gives only the start of a very long name.
     if (type === "/problems/invalid-cell" && column !== undefined && !column.endsWith("...")) {
       const apply = () => this.#columns.choose([column], false);
-      remedies.push({ label: "Leave the column out", code: `exclude=${column}`, apply });
+      remedies.push({ label: "Leave the column out", code: column && `exclude=${column}`, apply });
     }
     const wasNeverRead = [400, 422].includes(status) && !this.#columns.names.length;
     if (wasNeverRead && !remedies.length) byId("reading").open = true;

@@ -40,6 +40,10 @@ export class Columns {
 
   isFeature = (name) => this.#choices.get(name) ?? !this.#reasons.has(name);
 
+  get areAllUnticked() {
+    return this.names.length > 0 && !this.names.some(this.isFeature);
+  }
+
   choose(names, isWanted) {
     for (const name of names) {
       if (isWanted === !this.#reasons.has(name)) this.#choices.delete(name);
@@ -74,7 +78,7 @@ export class Columns {
     if (all.length > FEW) found.sort((a, b) => this.#reasons.has(b) - this.#reasons.has(a));
     byId("columns").hidden = !all.length;
     byId("column-tools").hidden = all.length <= FEW;
-    byId("column-count").textContent = this.names.length ? `${count(features)} of ${count(all.length)} are features` : "";
+    byId("column-count").textContent = this.names.length ? `${count(features)} of ${count(all.length)} ${features === 1 ? "is a feature" : "are features"}` : "";
     byId("columns-cut").textContent =
       found.length > MOST_LISTED ? `Showing ${MOST_LISTED} of ${count(found.length)}. Search to find the others.` : "";
     const listed = [...this.#setAside.keys(), ...found].slice(0, MOST_LISTED);

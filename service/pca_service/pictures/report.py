@@ -52,6 +52,17 @@ class ReportRows:
     confidence: float
 
 
+@dataclass(frozen=True)
+class Preparation:
+    """What the fit did to its table first. It explains why the model's rows may be fewer than the table's."""
+
+    preprocess: Sequence[str] = ()
+    dropped_rows: int = 0
+    set_aside_rows: int = 0
+    filled_cells: int = 0
+    fills: str | None = None
+
+
 def render_report(
     name: str,
     model: Model,
@@ -60,7 +71,7 @@ def render_report(
     variance: float | None,
     warnings: list[str],
     rows: ReportRows | None = None,
-    preprocess: Sequence[str] = (),
+    preparation: Preparation | None = None,
 ) -> str:
     """`variance` is the threshold that chose k, if one did."""
     threshold = variance or DEFAULT_VARIANCE
@@ -70,7 +81,7 @@ def render_report(
         rows=rows,
         k=k,
         warnings=warnings,
-        preprocess=preprocess,
+        preparation=preparation or Preparation(),
         threshold=threshold,
         recommended=recommend(model.spectrum),
         answers=quick_answers(model.spectrum, threshold),
