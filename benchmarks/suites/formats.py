@@ -26,15 +26,15 @@ def run(report: Report) -> None:
         (150, 4, 17): CSV[:2],
     }
     for (count, width, decimals), forms in plan.items():
-        with Fleet(_reference(sample_rows(count, width).round(decimals))) as fleet:
+        with Fleet(_reference(sample_rows(count, width).round(decimals), "CSV with gaps" in forms)) as fleet:
             for form in forms:
                 for operation in ("Fit", "Transform"):
                     report.add(f"{operation} {count:,} x {width:,}, {form}", _compare, report, fleet, operation, form)
 
 
-def _reference(rows: np.ndarray) -> Reference:
+def _reference(rows: np.ndarray, has_gaps: bool) -> Reference:
     """With its column's mean in each cell that is sent as missing, filling them in restores these very rows."""
-    is_gap = gaps(rows)
+    is_gap = gaps(rows) & has_gaps
     is_gap[NULL_CELL] = True
     return Reference.of(np.where(is_gap, rows.mean(axis=0, where=~is_gap), rows))
 

@@ -1,5 +1,6 @@
 """The one array type, and the checks on arrays that enter and leave the core."""
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -35,7 +36,8 @@ def all_below(values: Array, bound: float = LARGEST_VALUE) -> bool:
     """Whether every value is a number smaller in magnitude than `bound`."""
     flat = values.ravel("K")
     # One BLAS pass settles the usual case: NaN and infinity spread to the sum of squares.
-    return bool(_sum_of_squares(flat) < bound * bound or (np.abs(flat) < bound).all())
+    squares = _sum_of_squares(flat)
+    return squares < bound * bound or (not math.isnan(squares) and bool((np.abs(flat) < bound).all()))
 
 
 def _sum_of_squares(flat: Array) -> float:

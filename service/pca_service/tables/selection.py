@@ -68,9 +68,7 @@ class Selection:
         if self._na_values:
             piece = mark_missing(piece, self._na_values, self.positions)
         matrix = piece.numbers[:, self._index]
-        if not piece.columns and all_below(matrix):
-            return matrix, None
-        strays = self._strays(piece)
+        strays = self._strays(piece) if piece.columns else {}
         if not strays and all_below(matrix):
             return matrix, None
         missing = np.isnan(matrix)
@@ -113,7 +111,7 @@ class Selection:
 
     def _strays(self, piece: Piece) -> dict[int, NDArray[np.bool]]:
         strays = {}
-        for column, position in enumerate(self.positions if piece.columns else ()):
+        for column, position in enumerate(self.positions):
             if position in piece.columns:
                 cells, kinds = piece.columns[position].cells, piece.columns[position].kinds
                 is_flag = self._table.names and not (kinds == CellKind.NUMBER).any()
