@@ -48,13 +48,16 @@ class MixedLoad:
                     self._let_fit(fits_between)
                     job = doomed.client.post("/jobs", json={"source": "*.csv"}).headers["location"]
                     doomed.kill()
+                    refused = self.counts["fit", 503]
                     self._kill_store()
+                    eventually(lambda: self.counts["fit", 503] > refused)  # noqa: B023  (retries outlast a brief outage)
                     self._s3.start()
                     doomed = start()
                     self._let_lease_run_out(job.rpartition("/")[2])
                     if eventually(lambda: _ended(doomed.client, job))["state"] != "failed":  # noqa: B023
                         self.faults.append(f"{job} outlived its replica")
                 self._let_fit(fits_between)
+                eventually(lambda: self.counts["delete", 204])
             finally:
                 self._stopping.set()
             for each in loads:
