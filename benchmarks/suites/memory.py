@@ -102,7 +102,7 @@ def _at_the_limits(server: Ours, limits: Config) -> dict[str, Callable[[], Reque
         "labelled scores as Parquet": partial(labelled, "/transform", limits.max_labels, PARQUET),
         "scores as CSV": lambda: replace(server.post("/transform", sample_rows(rows, 2), "npy", **narrow), accept=CSV),
         "outliers": partial(_readings, server, rows // 8, "/outliers", JSON),
-        "a report": partial(labelled, "/report", limits.max_labels, color_by="x1"),
+        "a report": partial(labelled, "/report", min(limits.max_labels, rows // 5), color_by="x1"),
     }
 
 
