@@ -52,7 +52,7 @@ class Repeats:
         is_plain = exchange.media_type == JSON and not results.compute_for_reply
         if not (is_plain and exchange.stored and results.rows.were_verbatim(exchange.upload.content)):
             return
-        if (parts := json.around_data(exchange.body)) and parts.is_sure() and len(self._prepared) < _MOST_REMEMBERED:
+        if len(self._prepared) < _MOST_REMEMBERED and (parts := json.around_data(exchange.body)) and parts.is_sure():
             if not self._prepared:
                 asyncio.get_running_loop().call_later(_SECONDS, self._prepared.clear)
             self._prepared[_all_but_numbers(exchange, parts)] = _Prepared(name, exchange.stored, results)
