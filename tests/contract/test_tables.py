@@ -92,6 +92,8 @@ ORDINARY = {
     .replace(",", ";")
     .replace("@", ","),
     "lists in a cell": with_column("genes", ["1017|1019|7157|4609|5290"] * 5),
+    "title over cells of several lines": "Results\n" + EUROPEAN.replace("\n", ';"wet, cold\n\n3, 4\nlate, 5"\n'),
+    "name that ends in a line break": CLEAN.replace("c", '"c\n"'),
     "title with quotes": '"Big" study\n\n' + CLEAN,
     "r's numbered write.table": "a,b,c\n" + with_column("", range(1, 6)).partition("\n")[2],
     "reset_index": with_column("index", range(5)),

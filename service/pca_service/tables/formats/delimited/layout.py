@@ -52,21 +52,22 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
     end = _before_footer(body, start, options.delimiter, options.skip_footer or 0)
     head = _head(body, start, end, _FEWEST_SAMPLE_LINES + notes)
     delimiter = options.delimiter or marks.find_delimiter(head)
-    offsets, rows = _sample(body, start, head, delimiter, _SAMPLE_ROWS + notes, limits)
+    spans, rows = _sample(body, start, head, delimiter, _SAMPLE_ROWS + notes, limits)
     first_line, markers = line_at(body, start), options.na_values or ()
+    header_line = first_line + spans[0].start
 
     has_header = True if notes else options.header
     if has_header is None:
-        has_header = header.is_header(rows[0][:SAMPLE_COLUMNS], rows[1:], first_line + offsets[0], markers)
+        has_header = header.is_header(rows[0][:SAMPLE_COLUMNS], rows[1:], header_line, markers)
     skipped = has_header + notes
     if not (data := rows[skipped:]):
         advice = "Give a smaller skip_after_header." if notes else "Check that its line breaks were sent."
         raise EmptyTable(f"The file has a header but no rows. {advice}")
     if has_header and options.skip_after_header is None and not options.transpose:
-        header.refuse_notes(data, first_line + offsets[1], first_line + offsets[0], markers, is_fit=is_fit)
+        header.refuse_notes(data, first_line + spans[1].start, header_line, markers, is_fit=is_fit)
 
     keeps_bare_rows = not (is_fit or options.transpose)
-    data_start = lines.after_lines(body, start, offsets[skipped])
+    data_start = lines.after_lines(body, start, spans[skipped].start)
     end = _before_bare_lines(body, data_start, end, delimiter)
     if has_header:
         is_quoted = body.read(data_start, data_start + 1) == b'"'
@@ -74,8 +75,8 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
         names = header.column_names(rows[0], data, may_be_split=may_be_split)
     width = len(names) if has_header else _headerless_width(body, data_start, end, delimiter, data)
     limits.check_width(width)
-    if has_header and keeps_bare_rows:
-        data_start = lines.after_lines(body, start, offsets[skipped - 1] + 1 + "".join(rows[skipped - 1]).count("\n"))
+    if has_header and keeps_bare_rows:  # those right under the header count too
+        data_start = lines.after_lines(body, start, spans[skipped - 1].stop)
     decimal = options.decimal or marks.find_decimal(body, data_start, end, delimiter)
     return Layout(
         delimiter=delimiter,
@@ -108,18 +109,19 @@ def _head(body: Body, start: int, end: int, fewest_lines: int) -> bytes:
 
 def _sample(
     body: Body, start: int, head: bytes, delimiter: str, count: int, limits: Limits
-) -> tuple[list[int], list[Row]]:
-    """The first filled rows under any title, and the number of lines before each."""
+) -> tuple[list[range], list[Row]]:
+    """The first filled rows under any title, and the lines that each takes, counted from `start`."""
     top = head.split(b"\n", count)[:-1] or [head]
     limits.check_width(max(len(line.split()) if delimiter == " " else line.count(delimiter.encode()) for line in top))
     # A title may misuse quotes. The rows are held to the rules when they are read.
     found = (pair for pair in lines.rows(body, start, head, delimiter, strict=False) if not lines.is_blank(pair[1]))
     if not (sample := list(islice(found, count))):
         raise EmptyTable("The file has no rows.")
-    offsets, rows = [before for before, _ in sample], [list(map(str.strip, row)) for _, row in sample]
-    gaps = [later > earlier + 1 for earlier, later in pairwise(offsets)]
+    spans = [range(before, before + 1 + "".join(row).count("\n")) for before, row in sample]
+    rows = [list(map(str.strip, row)) for _, row in sample]
+    gaps = [later.start > earlier.stop for earlier, later in pairwise(spans)]
     titles = header.count_title_rows([row[:SAMPLE_COLUMNS] for row in rows], gaps)
-    return offsets[titles:], rows[titles:]
+    return spans[titles:], rows[titles:]
 
 
 def _headerless_width(body: Body, start: int, end: int, delimiter: str, sample: list[Row]) -> int:

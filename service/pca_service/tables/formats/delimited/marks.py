@@ -16,14 +16,14 @@ _VOTES = 50
 _SPACE_HANDICAP = 1.5
 _STRETCH_BYTES = 1 << 18
 _MARKED = rb"[-+]?(\d*+[.,]\d++(?:[eE][-+]?\d++)?|\d{1,3}(?:\.\d{3})+,\d++|\d{1,3}(?:,\d{3})+\.\d++)"
+_QUOTED_CELL = re.compile(rb'(?<![^\n\t;,| ])"(?:[^"]++|"")*+"(?![^\r\n\t;,| ])')
 _has_spaced_number = re.compile(r"[^\s,;|] +[-+]?\.?\d").search
 _could_be_thousands = re.compile(r"[1-9]\d{0,2}[.,]\d{3}").fullmatch
 
 
 def find_delimiter(head: bytes) -> str:
     """The one that splits the most lines, the header among them, and then leaves the most text in numbers."""
-    top = head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    sample = [line[:_SAMPLE_LINE_BYTES].decode(errors="replace").replace("\r", "") for line in top]
+    sample = [line[:_SAMPLE_LINE_BYTES].decode(errors="replace").replace("\r", "") for line in _first_lines(head)]
     present = [mark for mark in "\t;,|" if any(mark in line for line in sample)] or [","]
     # Most files show at a glance that a mark splits their header, and leaves numbers in their rows.
     lines_split, in_numbers = _merit([sample[0], sample[len(sample) // 2]], present[0])
@@ -35,6 +35,15 @@ def find_delimiter(head: bytes) -> str:
     table = text.strip("\n").rpartition("\n\n")[2].split("\n")
     best = max(present, key=lambda mark: _merit(table, mark))
     return " " if may_be_spaced and _is_spaced(table, best) else best
+
+
+def _first_lines(head: bytes) -> list[bytes]:
+    """A quoted cell of several lines becomes one word, or its own punctuation could outvote the file's."""
+    top = head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    if b'"' in head and any(line.count(b'"') % 2 for line in top):
+        head = _QUOTED_CELL.sub(lambda cell: b"text" if b"\n" in cell[0] else cell[0], head)
+        top = head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    return top
 
 
 def _merit(table: list[str], delimiter: str) -> tuple[int, int]:
