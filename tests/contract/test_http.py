@@ -81,6 +81,14 @@ def test_options_in_the_body_of_a_get_are_not_passed_over(client):
     refused(client.get("/choose-k?eigenvalues=1&variance=0.5&variance=0.6"), 422, "two different")
 
 
+def test_a_slip_in_an_option_or_a_form_is_named_for_what_it_is(client):
+    refused(client.get("/choose-k?eigenvalues=3,1"), 422, "eigenvalues=3&eigenvalues=1")
+    refused(client.post("/outliers?model_id=m&confidence=nan", json=[[1]]), 422, "confidence is nan")
+    table = ("table.csv", "a,b\n1,2\n3,5\n")
+    refused(client.post("/fit", files={"data": table}), 422, "a file in the part 'data'")
+    refused(client.post("/fit", files={"file": table, "exclude": (None, b"\xe9")}), 422, "no column '\ufffd'")
+
+
 def test_an_idle_connection_closes_after_the_keep_alive(deployed):
     with connect(deployed) as connection:
         connection.settimeout(4)  # under uvicorn's own default

@@ -49,8 +49,10 @@ class Form:
             if self._name == b"file" and not self.file:
                 self._spool = MemorySpool(self._size) if self._size <= MEMORY_BYTES else Spool()
             elif self._name == b"file" or b"filename" in parameters:
+                found = "a second file" if self.file else "a file"
+                name = quote(self._name.decode(errors="replace"))
                 raise InvalidTable(
-                    f"Send one table, in the part named 'file'; found another in {quote(self._name.decode())}."
+                    f"The form has {found} in the part {name}. Send one table, in the part named 'file'."
                 )
         elif self._header.lower() == b"content-type":
             self._type = bytes(self._value)
@@ -68,5 +70,5 @@ class Form:
         if self._spool:
             self.file, self.file_type = self._spool.finish(), self._type
         elif self._value:  # a browser sends the fields that were left empty too
-            self.parts.append((self._name.decode(), self._value.decode()))
+            self.parts.append((self._name.decode(errors="replace"), self._value.decode(errors="replace")))
         self._spool, self._name, self._type, self._value = None, b"", b"", bytearray()

@@ -24,8 +24,10 @@ def gather_options(schema: type[Options], exchange: Exchange) -> dict[str, objec
         query = parse_qsl(query_string.decode(errors="replace"), keep_blank_values=True)
         given = dict(given)
         for name, value in (pair for source in (query, upload.parts) for pair in _from_text(schema, source)):
-            if given.setdefault(name, value) != value:
-                raise _two_values(name, given[name], value)
+            if name in given and given[name] != value:
+                both = quote_some([given[name], value])
+                raise InvalidOption(f"{name} was given two different values: {both}. Give it once.")
+            given.setdefault(name, value)
     if len(given) > len(schema.__pydantic_fields__):  # pydantic would describe every one of them
         raise _unknown(schema, next(name for name in given if name not in schema.model_fields))
     return given
@@ -76,6 +78,8 @@ def _explain(fault: ErrorDetails, place: tuple[int | str, ...]) -> str:
         allowed = "should be 1 to 128 characters, without commas or control characters. For several, repeat tags"
     elif name == "delimiter":
         allowed = "should be one punctuation mark, a space, or tab"
+    elif name == "eigenvalues" and fault["type"] == "float_parsing":
+        allowed = "should be one number. For several, repeat it: eigenvalues=3&eigenvalues=1"
     elif name == "confidence":
         allowed = "should be a fraction from 0.5 to below 1, such as 0.95"
     return f"{name} is {quote(fault['input'])}, but {allowed[0].lower()}{allowed[1:]}."
@@ -85,7 +89,3 @@ def _unknown(schema: type[Options], name: str) -> InvalidOption:
     known = sorted(schema.model_fields)
     likely = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name[:50], known, 1))
     return InvalidOption(f"Unknown option {quote(name)}.{likely} This operation takes: {', '.join(known) or 'none'}.")
-
-
-def _two_values(name: str, *values: object) -> InvalidOption:
-    return InvalidOption(f"{name} was given two different values: {quote_some(values)}. Give it once.")
