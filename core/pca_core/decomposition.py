@@ -8,7 +8,8 @@ from pca_core.moments import Moments
 # `eigh` errs by EPSILON times the largest eigenvalue. Within this ratio that leaves the smallest one accurate,
 # and components recovered from the rows' Gram matrix orthogonal.
 _WELL_CONDITIONED = 1e-6
-_TIED = 1e-8
+_FEWEST_ROUNDINGS = 64  # even in a small matrix, the sums that made its entries have been rounded
+_TIED = 1e-8  # entries within this share of each other count as equally large
 _MOST_CLEARINGS = 12  # each gains some 15 digits, and units may be 145 apart
 _LEAST_UNCANCELLED = 1e-10  # leaves a score six digits
 
@@ -16,6 +17,11 @@ _LEAST_UNCANCELLED = 1e-10  # leaves a score six digits
 def rounding_error(mean: Array) -> Array:
     """A bound on how far storing a column as float64 moves its values."""
     return 2 * EPSILON * np.abs(mean)
+
+
+def faintest_share(size: int) -> float:
+    """In a matrix of this size, an eigenvalue under this share of the largest may be only the solver's rounding."""
+    return max(size, _FEWEST_ROUNDINGS) * EPSILON
 
 
 def decompose(moments: Moments, weights: Array) -> tuple[Array, Array]:
@@ -39,7 +45,7 @@ def decompose(moments: Moments, weights: Array) -> tuple[Array, Array]:
     # Rank is judged on the correlation matrix, where units play no part.
     if not standardised:
         values, vectors = _eigenpairs(moments, norms, np.ones_like(weights))
-    real = values > max(len(values), 64) * EPSILON * values[0] + np.einsum("ij,ij,j->i", vectors, vectors, noise)
+    real = values > faintest_share(len(values)) * values[0] + np.einsum("ij,ij,j->i", vectors, vectors, noise)
     values, vectors = values[real], vectors[real]
     if real.any() and (not standardised or (moments.is_wide and values[-1] < _WELL_CONDITIONED * values[0])):
         values, vectors = _squared_svd(np.sqrt(values)[:, None] * vectors * weights, np.argsort(-weights))
@@ -75,8 +81,8 @@ def _squared_svd(root: Array, largest_first: np.ndarray) -> tuple[Array, Array]:
     """
     left, singular, turn = np.linalg.svd(root.T[largest_first], full_matrices=False)
     vectors, scores = np.ascontiguousarray(left[np.argsort(largest_first)].T), turn
-    done = 0
-    while (done := done + int(np.sum(singular[done:] >= _WELL_CONDITIONED * singular[done]))) < len(singular):
+    done = _count_accurate(singular)
+    while done < len(singular):
         for _ in range(_MOST_CLEARINGS):
             small = vectors[done:] @ root.T
             taken = small @ scores[:done].T
@@ -85,7 +91,12 @@ def _squared_svd(root: Array, largest_first: np.ndarray) -> tuple[Array, Array]:
                 break
         turn, singular[done:], scores[done:] = np.linalg.svd(vectors[done:] @ root.T, full_matrices=False)
         vectors[done:] = turn.T @ vectors[done:]
+        done += _count_accurate(singular[done:])
     # A score that is the small difference of large terms would be their rounding, and could not be whitened.
     usable = singular > _LEAST_UNCANCELLED * (np.abs(vectors) @ np.linalg.norm(root, axis=0))
     order = np.argsort(-singular[usable], kind="stable")
     return singular[usable][order] ** 2, vectors[usable][order]
+
+
+def _count_accurate(singular: Array) -> int:
+    return int(np.sum(singular >= _WELL_CONDITIONED * singular[0]))

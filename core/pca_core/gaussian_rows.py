@@ -11,6 +11,7 @@ from pca_core.interruption import checkpoint
 from pca_core.leave_one_out import circle
 
 _BATCHES, _BATCH = 40, 500
+_HIGH_RANK = 1000  # above this the draws are slow, so half as many are made
 
 
 def draw_held_out(eigenvalues: Array, degrees: int, k: int) -> tuple[Array, Array]:
@@ -18,7 +19,7 @@ def draw_held_out(eigenvalues: Array, degrees: int, k: int) -> tuple[Array, Arra
     random = np.random.default_rng(0)
     spare = degrees - len(eigenvalues)
     batches = []
-    for _ in range(_BATCHES if len(eigenvalues) <= 1000 else _BATCHES // 2):
+    for _ in range(_BATCHES if len(eigenvalues) <= _HIGH_RANK else _BATCHES // 2):
         checkpoint()
         squares = random.standard_normal((_BATCH, len(eigenvalues))) ** 2
         squares /= (squares.sum(axis=1) + random.gamma(spare / 2, 2, _BATCH))[:, None]

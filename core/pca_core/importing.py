@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pca_core.arrays import EPSILON, Array, all_below
+from pca_core.arrays import Array, all_below
+from pca_core.decomposition import faintest_share
 from pca_core.errors import InvalidData
 from pca_core.interruption import checkpoint
 from pca_core.marginals import Marginals
@@ -36,7 +37,7 @@ def from_arrays(
     _check_arrays(mean, scale, components, eigenvalues)
     check_orthonormal(components)
     given, degrees = len(eigenvalues), n_samples - settings.center
-    nothing = max(len(mean), 64) * EPSILON * eigenvalues[0]
+    nothing = faintest_share(len(mean)) * eigenvalues[0]
     rank = min(int(np.count_nonzero(eigenvalues > nothing)), degrees)
     if eigenvalues[rank:].sum() > _ROUNDING * eigenvalues[0]:
         raise InvalidData(f"n_samples is {n_samples}, and so few rows have at most {degrees} components with variance.")

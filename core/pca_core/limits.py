@@ -7,7 +7,7 @@ import numpy as np
 
 from pca_core.arrays import EPSILON, Array
 from pca_core.calibration import Calibration
-from pca_core.decomposition import rounding_error
+from pca_core.decomposition import faintest_share, rounding_error
 from pca_core.errors import Imported, InvalidOption, Truncated
 from pca_core.gaussian_rows import draw_held_out
 from pca_core.model import Model
@@ -142,7 +142,7 @@ def _f_limit(numerator: float, denominator: float, tail: float) -> float:
 def _rounding_limit(model: Model) -> float:
     """The most Q that can come of rounding, or of directions too faint to count in the rank."""
     outside = np.maximum(1 - np.einsum("ij,ij->j", model.components, model.components), 0) + 4 * EPSILON
-    faint = max(model.n_features, 64) * EPSILON * model.spectrum.ratios[0] * model.n_features
+    faint = faintest_share(model.n_features) * model.spectrum.ratios[0] * model.n_features
     noise = (faint * model.deviations**2 + rounding_error(model.mean) ** 2) / model.scale**2
     margin = 2 + 20 / max(model.n_features - model.rank, 1)  # a sum over few directions strays further
-    return max(margin * float(outside @ noise), 1e-300)
+    return max(margin * float(outside @ noise), 1e-300)  # never 0, since Q is divided by its limit

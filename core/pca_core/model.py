@@ -20,7 +20,8 @@ from pca_core.spectrum import Spectrum, check_k
 from pca_core.vectors import Vectors
 
 _ALL_BUT_ROUNDING = 1e-9  # of the variance
-_KEPT_DIRECTIONS = 64
+_LEAST_SHARE = 1e-290  # of the variance; a smaller one would lose its digits to underflow
+_KEPT_DIRECTIONS = 64  # for projections: this many in all, or as many as the rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +56,14 @@ class Model:
             raise InvalidOption("A target needs centred components. Leave out target, or center=false.")
         width = moments.width - has_target
         deviations, scale, tolerance = scales_of(moments.marginals, settings, width, vectors)
-        varying, kept = np.flatnonzero(deviations), moments if settings.center else moments.about_origin()
-        kept = kept if len(varying) == moments.width else kept.select(varying)
-        eigenvalues, components = decompose(kept, (deviations / scale)[varying])
+        varying = np.flatnonzero(deviations)
+        analysed = moments if settings.center else moments.about_origin()
+        if len(varying) < moments.width:
+            analysed = analysed.select(varying)
+        eigenvalues, components = decompose(analysed, (deviations / scale)[varying])
         if not eigenvalues.size:
             raise InvalidData("The features vary by no more than rounding. Subtract their large means first.")
-        if eigenvalues[-1] <= 1e-290 * require_finite(eigenvalues.sum(keepdims=True))[0]:
+        if eigenvalues[-1] <= _LEAST_SHARE * require_finite(eigenvalues.sum(keepdims=True))[0]:
             raise InvalidData("The features' units are too far apart to analyse unscaled. Use standard scaling.")
         components = orient(components)
         if len(varying) < width:
@@ -152,11 +155,10 @@ class Model:
 
     def covariance(self) -> Array:
         """(p, p), in the original units."""
-        p = self.n_features
+        p, products = self.n_features, self.require_moments("the covariance").products()
+        # Without centring, a constant has a deviation about 0, though it has no variance.
         varying = (self.deviations > 0) & (deviations_of(self.marginals, Settings())[:p] > 0)
-        matrix: Array = self.require_moments("the covariance").products()[:p, :p] * np.outer(
-            varying / self.divisor, varying
-        )
+        matrix: Array = products[:p, :p] * np.outer(varying / self.divisor, varying)
         return matrix
 
     def correlation(self) -> Array:
@@ -198,7 +200,8 @@ class Model:
     def spectrum(self) -> Spectrum:
         variances = (self.deviations / self.scale)[self.deviations > 0] ** 2
         residual = float(variances.sum() - self.eigenvalues.sum()) if self.is_truncated else 0.0
-        residual *= residual > _ALL_BUT_ROUNDING * self.eigenvalues[0] and self.rank < min(self.degrees, len(variances))
+        if residual <= _ALL_BUT_ROUNDING * self.eigenvalues[0] or self.rank >= min(self.degrees, len(variances)):
+            residual = 0.0
         # The rules count on centring to use up a row.
         return Spectrum(
             self.eigenvalues, self.degrees + 1, variances, self.cv_rmse, self.components, residual, self.deviations > 0
@@ -206,12 +209,8 @@ class Model:
 
     @cached_property
     def nbytes(self) -> int:
-        values = (
-            getattr(part, field.name)
-            for part in (self, self.statistics, self.calibration)
-            if part
-            for field in fields(part)
-        )
+        parts = [part for part in (self, self.statistics, self.calibration) if part]
+        values = (getattr(part, each.name) for part in parts for each in fields(part))
         arrays = sum(value.nbytes for value in values if isinstance(value, np.ndarray))
         copies = 1 if self.empty_components is None else 2
         return arrays + copies * self.axes.nbytes  # room for what is kept to project rows

@@ -18,6 +18,9 @@ from pca_core.sparse import Rows, SparseRows, as_dense, as_rows
 
 MOST_CAUSES = 5
 
+# Shares of the first feature's blame. Until the excess is explained, a feature is named unless it is negligible.
+# After that, it is named only if it is too close to the first to tell from it.
+_NEGLIGIBLE_BLAME, _TIED_BLAME = 0.05, 0.9
 _MOST_BLOCK_CELLS = 1 << 22
 _CANCELLED = 1e-5  # a difference below this share of its terms has too few digits left
 
@@ -126,10 +129,9 @@ class _Blame:
         each = np.arange(len(rows))[:, None]
         blame = roots[each, order] ** 2
         excess = (np.maximum(t2 / self._t2_limit - 1, 0) + np.maximum(q / self._q_limit - 1, 0))[:, None]
-        # Name enough features to account for the excess, and any too close to the first to tell from it.
         needed = np.cumsum(blame, axis=1) - blame < excess
-        named = blame >= np.where(needed, 0.05, 0.9) * blame.max(axis=1, keepdims=True)
-        named = named & (excess > 0) | moved[each, order]
+        named = blame >= np.where(needed, _NEGLIGIBLE_BLAME, _TIED_BLAME) * blame.max(axis=1, keepdims=True)
+        named = (named & (excess > 0)) | moved[each, order]
         return np.where(named, order, -1)[each, np.argsort(~named, axis=1, kind="stable")]
 
 

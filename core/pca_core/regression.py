@@ -25,6 +25,7 @@ from pca_core.vectors import Vectors
 FoldOrder = Literal["shuffled", "contiguous"]
 
 FOLDS = 10
+_DEALS = 1021  # before they repeat; a prime, so as to fall in step with no cycle in the rows
 # A curve that stops short of the rank, and is lowest within this share of its end, may go on falling.
 _NEAR_THE_END = 0.9
 _COST_OF_COMPONENT = 2  # in degrees of freedom; at the usual 1, spectra with few rows are overfitted
@@ -85,7 +86,7 @@ def require_varying_target(moments: Moments) -> None:
 
 def shuffled_folds(rows: NDArray[np.intp]) -> NDArray[np.intp]:
     """A fold for each row number, the same however the rows are batched: every ten rows are dealt at random."""
-    deals = np.random.default_rng(0).random((1021, FOLDS)).argsort(axis=1).ravel()
+    deals = np.random.default_rng(0).random((_DEALS, FOLDS)).argsort(axis=1).ravel()
     return deals[rows % len(deals)]
 
 

@@ -15,7 +15,8 @@ ROUNDING = 1e-12
 """Shares of the variance that differ by less than this are equal."""
 # A second decomposition is a small share of the fit's own time if it is this brief, or the rows are this many.
 _BRIEF_WORK, _MANY_ROWS_EACH = 64**3, 30
-_FEW_SPARE_ROWS = 12
+_FEW_SPARE_ROWS = 12  # with fewer, the last eigenvalues are near 0 by chance
+_LEAST_LEFT_OUT = 0.01  # of a feature's direction; dividing by less would magnify rounding
 _NOISELESS = 0.8  # of the rank that the table could have
 _NOT_DETERMINED = 1e-9  # a feature whose weights add up to 1 within this is in no exact relation with the others
 
@@ -69,33 +70,33 @@ class Spectrum:
         if self.components is None:
             return self.ratios
         squares = np.square(self.components)
-        if (
-            self.residual and self.variances is not None
-        ):  # what the components leave of a feature is the only measure of its noise
-            squares = squares[:, self.varying]
-            noise = np.maximum(self.variances - self.eigenvalues @ squares, 0) / np.maximum(
-                1 - squares.sum(axis=0), 0.01
-            )
-            return np.sort(self.eigenvalues / np.maximum(squares @ noise, ROUNDING * self.eigenvalues))[::-1]
+        if self.residual and self.variances is not None:
+            return self._over_residual_noise(squares[:, self.varying], self.variances)
         if self.varying is not None:  # other tools leave rounding in a constant feature's weights
             squares *= self.varying
         rank, width = self.components.shape
         # With about as many rows as features, the last eigenvalues are near 0 by chance and would swamp the inverse.
-        trusted = np.arange(rank) < rank - max(min(_FEW_SPARE_ROWS, rank // 4) - self.spare_rows, 0)
+        trusted = np.arange(rank) < rank - max(min(_FEW_SPARE_ROWS, rank // 4) - self._spare_rows, 0)
         relative = self.ratios / self.ratios[-1]
         # The weights of a feature add up to 1 only at full rank. Short of that, they stand for the rest.
         weights, precisions = np.array([trusted, trusted / relative]) @ squares
         noise = np.divide(weights**2, precisions, out=np.zeros_like(weights), where=precisions > 0)
         is_long = rank * rank * width > _BRIEF_WORK and (self.n_samples or 0) < _MANY_ROWS_EACH * rank
-        if is_long or self.spare_rows < rank:
+        if is_long or self._spare_rows < rank:
             # The components stand in for the new eigenvectors, which would follow the errors in that noise.
             return np.sort(relative / np.maximum(squares @ noise, ROUNDING))[::-1]
         root = np.sqrt(relative)[:, None] * self.components[:, noise > 0] / np.sqrt(noise[noise > 0])
         values = np.linalg.eigvalsh(root @ root.T)[::-1]
         return np.asarray(np.maximum(values, EPSILON * values[0]))
 
+    def _over_residual_noise(self, squares: Array, variances: Array) -> Array:
+        """In a truncated model, what the components leave of a feature is the only measure of its noise."""
+        unexplained = np.maximum(variances - self.eigenvalues @ squares, 0)
+        noise = unexplained / np.maximum(1 - squares.sum(axis=0), _LEAST_LEFT_OUT)
+        return np.sort(self.eigenvalues / np.maximum(squares @ noise, ROUNDING * self.eigenvalues))[::-1]
+
     @property
-    def spare_rows(self) -> int:
+    def _spare_rows(self) -> int:
         """How far the table is from having one row more than it has features, either way."""
         return abs((self.n_samples or 0) - 1 - len(self.eigenvalues if self.variances is None else self.variances))
 

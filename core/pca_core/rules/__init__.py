@@ -16,7 +16,7 @@ from pca_core.rules.parallel import parallel
 from pca_core.rules.recommendation import Recommendation, recommend
 from pca_core.spectrum import DEFAULT_VARIANCE, Spectrum, check_variance
 
-__all__ = ["METHODS", "QUICK_METHODS", "NotApplicable", "Recommendation", "choose_k", "quick_answers", "recommend"]
+__all__ = ["METHODS", "NotApplicable", "Recommendation", "choose_k", "quick_answers", "recommend"]
 
 _RULES: Mapping[str, Callable[[Spectrum], int]] = MappingProxyType(
     {
@@ -31,7 +31,7 @@ _RULES: Mapping[str, Callable[[Spectrum], int]] = MappingProxyType(
 )
 _NEED_EVERY_EIGENVALUE = ("elbow", "mle", "parallel")
 METHODS: tuple[str, ...] = ("variance", *_RULES)
-QUICK_METHODS = tuple(method for method in METHODS if method != "parallel")
+_QUICK_METHODS = tuple(method for method in METHODS if method != "parallel")
 
 
 def choose_k(spectrum: Spectrum, method: str = "variance", variance: float = DEFAULT_VARIANCE) -> int:
@@ -52,7 +52,7 @@ def choose_k(spectrum: Spectrum, method: str = "variance", variance: float = DEF
 def quick_answers(spectrum: Spectrum, variance: float = DEFAULT_VARIANCE) -> dict[str, int]:
     """The k of every quick method that applies."""
     answers = {}
-    for method in QUICK_METHODS:
+    for method in _QUICK_METHODS:
         with suppress(NotApplicable, Truncated):
             answers[method] = choose_k(spectrum, method, variance)
     return answers

@@ -9,6 +9,9 @@ from pca_core.spectrum import ROUNDING, Spectrum
 
 _LEVEL = 0.95
 _WORK = 5e10  # multiplications; a few seconds
+_COST_OF_RANDOM = 1500  # multiplications that take as long as drawing one number
+_FEWEST_DRAWS, _MOST_DRAWS = 4, 2000
+_DRAWS_TO_COUNT = 200  # which leaves ten beyond the percentile
 
 
 def parallel(spectrum: Spectrum) -> int:
@@ -21,12 +24,12 @@ def thresholds(rows: int, variances: Array) -> Array:
     """The 95th percentile of each eigenvalue of independent Gaussian features with these sample variances."""
     size = min(rows - 1, len(variances))
     # The eigenvalues, the product and the random numbers, in that order.
-    cost = 3 * size**3 + size * len(variances) * (size + 1500)
-    draws = int(np.clip(_WORK / cost, 4, 2000))
+    cost = 3 * size**3 + size * len(variances) * (size + _COST_OF_RANDOM)
+    draws = int(np.clip(_WORK / cost, _FEWEST_DRAWS, _MOST_DRAWS))
     random = np.random.default_rng(0)
     ordered = np.sort(variances)[::-1]  # largest first keeps the small eigenvalues' digits
     spectra = np.array([_noise_spectrum(rows, ordered, random) for _ in range(draws)])
-    if draws >= 200:
+    if draws >= _DRAWS_TO_COUNT:
         return np.quantile(spectra, _LEVEL, axis=0).astype(np.float64)
     # Too few to count off a percentile. Student's prediction limit allows for how few.
     from scipy.special import stdtrit
