@@ -47,7 +47,7 @@ def render(draw: Callable[[Figure], None], kind: ImageFormat = "svg", width: flo
     """The file of what `draw` puts on a figure. The default `width`, in inches, still reads on a phone."""
     file = io.BytesIO()
     with _DRAWING, matplotlib.style.context(["default", _STYLE]):
-        checkpoint()
+        checkpoint()  # the wait may have been long; pictures start in the heavy lane, so this never pauses
         figure = Figure(figsize=(width, 4.4))
         draw(figure)
         figure.savefig(file, format=kind, dpi=180, metadata={"Date": None})

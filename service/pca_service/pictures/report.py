@@ -28,6 +28,7 @@ from pca_service.tables.values import Value
 
 _MOST_COMPONENTS = 6
 _MOST_FEATURES = 30
+_STRONGEST_FEATURES = 18  # are listed in place of more, shared out among the components
 _MOST_POINTS = 1500
 _MOST_LISTED, _LISTED_AT_FIRST = 100, 10
 
@@ -97,7 +98,7 @@ def _loadings_section(model: Model, features: list[str], k: int) -> dict[str, ob
     section: dict[str, object] = {"loadings": loadings, "largest": sizes.max()}
     listed: Sequence[int] = range(len(features))
     if len(features) > _MOST_FEATURES:
-        strongest = np.argsort(-sizes, kind="stable")[:, : 18 // len(loadings)]
+        strongest = np.argsort(-sizes, kind="stable")[:, : _STRONGEST_FEATURES // len(loadings)]
         listed = list(dict.fromkeys(strongest.ravel().tolist()))
         section["profiles"] = _image(lambda figure: draw_profiles(figure, loadings, features))
     return section | {"listed": zip(listed, short_names(features, listed), strict=True)}
@@ -109,10 +110,8 @@ def _rows_section(model: Model, features: list[str], rows: ReportRows) -> dict[s
     flagged = np.flatnonzero(rows.outliers.is_outlier)
     worst_first = np.argsort(-multiples.max(axis=0)[flagged], kind="stable")
     listed = worst_first[:_MOST_LISTED]
-    plotted, charted = (
-        _thin(count, flagged[listed[:_LISTED_AT_FIRST]]),
-        _thin(count, flagged[worst_first[:_MOST_POINTS]]),
-    )
+    plotted = _thin(count, flagged[listed[:_LISTED_AT_FIRST]])
+    charted = _thin(count, flagged[worst_first[:_MOST_POINTS]])
     colouring = colour_rows(rows.colors[row] for row in rows.at.tolist()) if rows.colors else None
     colours = [colouring.of(rows.colors[row]) if colouring else BLUE for row in rows.at[plotted]]
     points = Points(rows.scores[plotted], rows.at[plotted], colours, rows.is_filled[plotted])

@@ -78,6 +78,7 @@ class AnalysisOptions(ColumnOptions):
     """How rows are dealt into the ten folds. Use `contiguous` for time series."""
 
 
+# Those of every fit, whether its rows come in a request or are a job's files.
 class JobOptions(NewModel, AnalysisOptions):
     base_model: Name | None = None
     """Fit this model's rows as well as the new ones, with its settings."""

@@ -56,9 +56,12 @@ class Labels:
         self._is_named = index_column is not None and table.set_aside is None
         self.columns = label_columns(table, index_column)
         self._index = None if self._is_named else table.index
-        self._spare: Sequence[int] = ()
         self._levels: Sequence[int] = ()
+        """The columns that are the labels whatever they hold: one, or one for each level of a MultiIndex."""
+        self._spare: Sequence[int] = ()
+        """Failing those, the columns among which to look for one whose values all differ."""
         self._found: dict[int, list[Sequence[object]]] | None = None
+        """The cells so far of each column that may serve, the best first. None until the first rows are seen."""
         self._characters: dict[int, int] = {}
         self._count = 0
         self._needed = 0
@@ -112,13 +115,12 @@ class Labels:
         """A label for each row. That of a MultiIndex is a tuple."""
         if self.wanted and self._index is not None:
             return _from_index(self._index)
+        if self._found and len(self._levels) > 1:
+            return list(zip(*map(_joined, self._found.values()), strict=True))
         for position, parts in (self._found or {}).items():
-            if len(self._levels) > 1:
-                return list(zip(*map(_joined, (self._found or {}).values()), strict=True))
             self._limits.check_text(self._characters[position])
-            if self._levels:
-                return _joined(parts)
-            if _all_differ(labels := _joined(parts)):
+            labels = _joined(parts)
+            if self._levels or _all_differ(labels):
                 return labels
         self._limits.check_labels(self._needed)
         if self._skipped_line is not None:

@@ -47,8 +47,8 @@ class Roles:
         columns = self._describe(positions, reasons)
         if self._options.features is None:
             warnings += self._doubts(positions[: len(columns.features)])
-        if self._options.transpose and self._table.matrix is None:
-            warnings += self._doubtful_samples()
+        if self._options.transpose and self._table.matrix is None and (detail := self._doubt_about_samples()):
+            warnings.append(FitWarning(code="doubtful_sample", detail=detail))
         if not self._options.transpose and 0 in reasons and names_variables(self._table):
             name = quote(self._table.name(0))
             detail = f"Each {name} was taken for a sample. If the samples are the columns, give transpose=true."
@@ -66,11 +66,12 @@ class Roles:
 
         names = self._names = self._names or Names(table.all_names())
         offered: Sequence[int] = range(table.width)
-        if options.features is not None:
+        if options.features is not None:  # naming a column overrules every reason to leave it out
             offered = list(dict.fromkeys(names.expand(options.features, "features names")))
             reasons = dict.fromkeys(range(table.width), "not in features") | reasons
             for position in offered:
                 del reasons[position]
+        # Transposing has taken out already those that were the file's own columns.
         excluded = [name for name in options.exclude or () if name.strip() not in (table.set_aside or ())]
         reasons |= dict.fromkeys(names.expand(excluded, "exclude names"), "excluded")
         target = None if options.target is None else names.require([options.target], "target names")[0]
@@ -120,8 +121,8 @@ class Roles:
     def _duplicate(self, name: str) -> InvalidTable:
         if self._options.transpose:
             return duplicate(name, "Or take the names from another column with index_column, or name it in exclude.")
-        has_header = self._table.is_text_file
-        return duplicate(name, "If the header takes two lines, skip_rows=1 leaves out the first." if has_header else "")
+        advice = "If the header takes two lines, skip_rows=1 leaves out the first."
+        return duplicate(name, advice if self._table.is_text_file else "")
 
     def _check_sentinels(self, tally: Tally, positions: list[int]) -> Iterator[FitWarning]:
         if not (found := find_sentinels(tally.lowest, positions)):
@@ -140,20 +141,19 @@ class Roles:
             )
         yield FitWarning(code="possible_sentinel", detail=detail)
 
-    def _doubtful_samples(self) -> Iterator[FitWarning]:
+    def _doubt_about_samples(self) -> str | None:
         table = self._table
         if table.names is None and table.index is not None:
-            detail = (
+            return (
                 f"No column names the features, so {quote(table.index[0])} was taken for a sample. If it holds their "
                 "names, give it as index_column."
             )
-            yield FitWarning(code="doubtful_sample", detail=detail)
-        elif names := suspect_samples(table, self.first):
-            detail = (
+        if names := suspect_samples(table, self.first):
+            return (
                 f"Analysed as a sample, though {quote_some(names)} may describe the features. To leave a column out, "
                 "name it in exclude."
             )
-            yield FitWarning(code="doubtful_sample", detail=detail)
+        return None
 
     def _doubts(self, features: list[int]) -> Iterator[FitWarning]:
         if doubts := sorted(suspect(self._table, self.first, features).items()):

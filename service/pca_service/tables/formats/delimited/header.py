@@ -34,10 +34,10 @@ _names_labels = re.compile(r"|id|index|name|sample|label|gene|country|date|time"
 def count_title_rows(rows: list[Row], gaps: list[bool]) -> int:
     """`gaps` says which rows a blank line follows."""
     filled = [[cell for cell in row if cell] for row in rows]
-    ends = (i for i, gap in enumerate(gaps) if _is_data(filled[i], filled[i - 1] if i else [], gap))
-    most = next(ends, len(rows))
+    data_rows = (i for i, gap in enumerate(gaps) if _is_data(filled[i], filled[i - 1] if i else [], gap))
+    first_data = next(data_rows, len(rows))
     for notes in range(_MOST_NOTE_ROWS + 1):  # the numbers may start some rows under the header
-        for count in range(1, min(most + 1, len(rows) - 1 - notes)):
+        for count in range(1, min(first_data + 1, len(rows) - 1 - notes)):
             top, below = filled[count], filled[count + 1 + notes]
             is_table = len(top) >= max(2, len(below) - 1) and any(map(is_number, below))
             if is_table and _is_title(rows[count - 1], top, below, gaps[count - 1], gaps[count]):
@@ -82,6 +82,7 @@ def is_header(first: Row, below: list[Row], line: int, markers: Collection[str])
         return True
     if not above_numbers and any(first[j] in column(below, j) for j in text):
         return False
+    # Two of these signs make a header, and none makes data.
     signs = counts_up(first, below), bool(text) and is_unlike(first, below), bool(above_numbers)
     if sum(signs) == 1:
         raise AmbiguousFile(

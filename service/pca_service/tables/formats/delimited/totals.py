@@ -57,7 +57,9 @@ def refuse_totals(
         rows = len((filled := seen.add(piece)).numbers)
         tail = [*tail, *((filled, row) for row in range(max(0, rows - _LAST_ROWS), rows))][-_LAST_ROWS:]
         yield piece
-    found, sums, count = None, (known or seen).values, (known or seen).count
+    whole = known or seen
+    sums, count = whole.values, whole.count
+    found = None  # the highest such row, so that one skip_footer is enough
     for footer, (piece, row) in enumerate(reversed(tail), 1):
         if not (piece.columns or even_unlabelled) or count - footer < 2:
             break
@@ -92,7 +94,8 @@ def _less(sums: Array, row: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _sums_up(piece: Piece, row: int, sums: Array, count: int, even_unlabelled: bool) -> bool:
+def _sums_up(piece: Piece, row: int, sums: Array, count: int, by_sums_alone: bool) -> bool:
+    """`sums` are of the `count` rows above this one."""
     values = piece.numbers[row]
 
     def most_match(expected: Array, tolerance: float, least: int = 1) -> bool:
@@ -107,4 +110,4 @@ def _sums_up(piece: Piece, row: int, sums: Array, count: int, even_unlabelled: b
             return True
         if _MEAN.fullmatch(label) and most_match(sums / count, _LABELLED_TOLERANCE):
             return True
-    return even_unlabelled and count > 2 and most_match(sums, _UNLABELLED_TOLERANCE, 2 if count < _MANY_ROWS else 1)
+    return by_sums_alone and count > 2 and most_match(sums, _UNLABELLED_TOLERANCE, 2 if count < _MANY_ROWS else 1)
