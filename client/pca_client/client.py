@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pca_client.bodies import ANY_FILE, NPZ, Body
+from pca_client.bodies import ANY_FILE, NPZ, Body, as_json
 from pca_client.connection import Connection
 from pca_client.errors import ConnectionFailed, InvalidOption, PcaWarning, Unavailable
 from pca_client.files import rows_of
@@ -62,11 +62,11 @@ class Client:
         """Fit a model to an array, a frame, a sparse matrix, a list of rows or a file, and store it."""
         if "return_scores" in options:
             raise InvalidOption("The client takes no return_scores. Use model.transform(data).")
-        return self._made(self._post_table("/fit", data, options, creates=True))
+        return self._made(self._connection.create("/fit", options, rows_of(data, options).body()))
 
     def merge(self, models: Iterable[ModelName], **options: Unpack[MergeOptions]) -> Model:
         """Make the model of all these models' rows."""
-        return self._made(self._connection.send_json("POST", "/merge", {**options, "model_ids": models}, creates=True))
+        return self._made(self._connection.create("/merge", options, as_json(as_plain({"model_ids": models}))))
 
     def import_sklearn(self, pipeline: Any, **options: Unpack[ImportOptions]) -> Model:
         """Store a fitted `PCA`, alone or in a `Pipeline` after a `StandardScaler`. Only its arrays are sent."""
@@ -155,8 +155,7 @@ class Client:
     ) -> Job: ...
     def submit(self, source: str, **options: Any) -> Job:
         """Start fitting or scoring a file, folder or glob under the service's data root."""
-        record = self._connection.send_json("POST", "/jobs", {**options, "source": source}, creates=True)
-        return Job(self._connection, record)
+        return Job(self._connection, self._connection.create("/jobs", options, as_json({"source": source})))
 
     def job(self, job_id: str) -> Job:
         return Job(self._connection, self._connection.get(f"/jobs/{in_path(job_id)}"))
@@ -179,19 +178,18 @@ class Client:
             warnings.warn(f"{warning.code}: {warning.detail}", PcaWarning, stacklevel=3)
         return model
 
-    def _post_table(self, path: str, data: Any, options: Mapping[str, Any], *, creates: bool = False) -> Any:
-        body = rows_of(data, options).body()
-        return self._connection.send("POST", path, options, body, creates=creates).json()
+    def _post_table(self, path: str, data: Any, options: Mapping[str, Any]) -> Any:
+        return self._connection.send("POST", path, options, rows_of(data, options).body()).json()
 
     def _post_arrays(self, arrays: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         np.savez(file := io.BytesIO(), **arrays)
-        return self._connection.send("POST", "/models", options, Body(NPZ, [file.getvalue()]), creates=True).json()
+        return self._connection.create("/models", options, Body(NPZ, [file.getvalue()]))
 
     def _analyse(self, path: str, data: Any, eigenvalues: ArrayLike | None, options: Mapping[str, Any]) -> Any:
         options = {**options, "eigenvalues": eigenvalues}
-        return (
-            self._connection.send_json("POST", path, options) if data is None else self._post_table(path, data, options)
-        )
+        if data is None:
+            return self._connection.send_json("POST", path, options)
+        return self._post_table(path, data, options)
 
     def _listing(self, name: str, options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         query = as_plain(options) | {"limit": _LARGEST_PAGE}

@@ -55,8 +55,11 @@ class Connection:
     def get(self, path: str, options: Mapping[str, object] | None = None) -> Any:
         return self.send("GET", path, options).json()
 
-    def send_json(self, method: str, path: str, fields: Mapping[str, object], *, creates: bool = False) -> Any:
-        return self.send(method, path, body=as_json(as_plain(fields)), creates=creates).json()
+    def send_json(self, method: str, path: str, fields: Mapping[str, object]) -> Any:
+        return self.send(method, path, body=as_json(as_plain(fields))).json()
+
+    def create(self, path: str, options: Mapping[str, object], body: Body) -> Any:
+        return self.send("POST", path, options, body, creates=True).json()
 
     def send(
         self,
@@ -92,17 +95,18 @@ class Connection:
                 response = self._pool().request(method, url, headers=headers, content=body.content() if body else None)
             except httpx.TransportError as failure:
                 error = ConnectionFailed(f"No answer from {httpx.URL(url).netloc.decode()}: {failure!r}")
-                error.__cause__, may_pass, asked = failure, isinstance(failure, _LOST), ""
+                error.__cause__ = failure
+                is_transient, retry_after = isinstance(failure, _LOST), ""
             else:
                 if response.is_success:
                     return response
                 error = _refusal(response)
                 if may_have_arrived and method == "DELETE" and isinstance(error, NotFound):
-                    return response
-                may_pass, asked = response.status_code in _TRY_LATER, response.headers.get("retry-after", "")
-            if not may_pass or attempt >= retries:
+                    return response  # an earlier try has deleted it
+                is_transient, retry_after = response.status_code in _TRY_LATER, response.headers.get("retry-after", "")
+            if not is_transient or attempt >= retries:
                 raise error
-            pause = int(asked) if asked.isdecimal() else _FIRST_PAUSE_SECONDS * 2**attempt
+            pause = int(retry_after) if retry_after.isdecimal() else _FIRST_PAUSE_SECONDS * 2**attempt
             # Callers that were refused together must not come back together.
             sleep(min(pause, _LONGEST_PAUSE_SECONDS) * random.SystemRandom().uniform(1, 1.25))
             attempt, may_have_arrived = attempt + 1, may_have_arrived or not isinstance(error, Busy)

@@ -17,6 +17,7 @@ from pca_client.rows import Rows, held_rows
 
 _DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
 _HEAD_RECORDS = 128  # more than the service reads to learn a file's layout
+# Large enough that a request's fixed cost is lost in it. A part that is refused is halved.
 _TEXT_PART_BYTES = 1 << 24
 _PARQUET_PART_ROWS = 1 << 15
 _has_content = re.compile(rb'[^\s,;|"]').search

@@ -32,7 +32,8 @@ class Job:
 
     def cancel(self) -> Self:
         """A job that has ended stays as it is."""
-        return self._update(self._connection.send("DELETE", self._path).json())
+        self._connection.send("DELETE", self._path)  # a retry that finds no job passes for a success
+        return self.refresh()
 
     def wait(self, timeout: float | None = None, *, progress: bool | None = None) -> Self:
         """Until the job succeeds. If it fails, its error is raised. After a `TimeoutError` it is still running.

@@ -9,6 +9,7 @@ from pca_client import Client, errors
 from pca_service.schemas import replies
 from tests.client.conftest import KEY
 from tests.client.network import LOST_REPLY, Unreliable
+from tests.workers import new_job
 
 
 @pytest.fixture
@@ -18,10 +19,11 @@ def source(frame, data_root):
 
 
 def test_files_are_fitted_and_scored(strict, frame, source, output_root, capsys):
-    fit = strict.submit(source, n_components=2).wait()
+    fit = strict.submit(source, n_components=2, tags="nightly").wait()
     assert capsys.readouterr().err == ""  # this is no terminal
     assert vars(strict.job(fit.job_id)).keys() >= replies.Job.model_fields.keys()
     model = fit.model()
+    assert model.tags == ["nightly"]
     assert_allclose(model.eigenvalues, strict.fit(frame).eigenvalues)
     scoring = {"operation": "transform", "model_id": model, "destination": "scores", "normalize": True}
     assert strict.submit(source, **scoring).wait().n_rows == len(frame)
@@ -36,6 +38,13 @@ def test_a_lost_reply_never_makes_a_second_job(strict_server, strict, source, pa
     job = Client(strict_server.url, KEY, transport=Unreliable(LOST_REPLY)).submit(source).wait()
     assert [each.job_id for each in strict.jobs() if each.job_id not in before] == [job.job_id]
     assert len(pauses) == 1
+
+
+def test_a_job_that_a_restart_has_lost_is_not_found_when_it_is_cancelled(strict_server, pauses):
+    record = new_job("lost").model_dump()
+    network = Unreliable(httpx.Response(200, json=record), httpx.ConnectError("refused"))
+    with pytest.raises(errors.NotFound, match="no job 'lost'"):
+        Client(strict_server.url, KEY, transport=network).job("lost").cancel()
 
 
 def test_a_failed_job_raises_its_own_error(strict, frame, data_root):

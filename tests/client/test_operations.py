@@ -58,7 +58,9 @@ def test_a_refusal_suggests_options_and_a_preview_shows_their_effect(pca, frame)
 
 def test_models_grow_and_merge(pca, rows):
     first, second, whole = pca.fit(rows[:30]), pca.fit(rows[30:]), pca.fit(rows)
-    merged = pca.merge([first, second.model_id], align_to=whole)
+    merged = pca.merge([first, second.model_id], align_to=whole, tags="both")
+    long_tags = [f"{number:0128}" for number in range(32)]  # too long for a query string
+    assert (merged.tags, pca.merge([first, second], tags=long_tags).tags) == (["both"], long_tags)
     assert_allclose(merged.alignment, 1)
     for model in (merged, pca.fit(rows[30:], base_model=first)):
         assert_allclose(model.eigenvalues, whole.eigenvalues)
