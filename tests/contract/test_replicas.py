@@ -24,12 +24,12 @@ class HurriedLoad(MixedLoad):
     """Without the two waits of 15 seconds, which the benchmark sits through."""
 
     def _kill_store(self):
+        self._observer = Ledger(BucketStore(self._url, Health()))  # it counts a worker's silence from now
         self._s3.kill_storage()
 
     def _let_lease_run_out(self, job_id):
         with mock.patch.object(leases, "LEASE_SECONDS", 2 * leases.RENEWAL_SECONDS):
-            ledger = Ledger(BucketStore(self._url, Health()))
-            eventually(lambda: ledger.get(job_id).state not in ("queued", "running"))
+            eventually(lambda: self._observer.get(job_id).state not in ("queued", "running"))
 
 
 def test_replicas_keep_their_promises_while_one_is_killed_and_the_store_restarts(s3, tmp_path):

@@ -4,7 +4,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
-from math import inf
 from typing import Protocol
 
 from pca_service import log
@@ -23,12 +22,12 @@ class Health:
         """Without counters, as in the check before the start, failures are not logged either."""
         self._counters = counters
         self._outage: Unavailable | None = None
-        self._last_failure = -inf
+        self._well_since = time.monotonic()  # an outage may have ended just before this process began
         self._thread = threading.local()
 
     @property
     def seconds_well(self) -> float:
-        return time.monotonic() - self._last_failure
+        return time.monotonic() - self._well_since
 
     def require_up(self) -> None:
         if outage := self._outage:
@@ -43,7 +42,7 @@ class Health:
         try:
             yield
         except Unavailable as error:
-            self._last_failure = time.monotonic()
+            self._well_since = time.monotonic()
             if self._counters:
                 self._counters.record_store_failure()
                 if not self._outage:
@@ -66,8 +65,10 @@ class Health:
             self._thread.is_watching = False
 
     def _become(self, outage: Unavailable | None) -> None:
-        if str(outage) != str(self._outage):
-            log.write(**{"event": "store_down", "detail": str(outage)} if outage else {"event": "store_up"})
+        if outage and str(outage) != str(self._outage):
+            log.write(event="store_down", detail=str(outage))
+        elif self._outage and not outage:
+            log.write(event="store_up")
         self._outage = outage
         if self._counters:
             self._counters.record_store_state(is_up=outage is None)

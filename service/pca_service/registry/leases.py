@@ -16,9 +16,9 @@ from pydantic import BaseModel, Field
 from pca_service.errors import Unavailable
 from pca_service.registry.health import Health
 
-LEASE_SECONDS = 15.0
-RENEWAL_SECONDS = 2.0
-_ABANDONED_SECONDS = 24 * 3600
+# Several renewals in a row must fail before a worker is taken for dead.
+LEASE_SECONDS, RENEWAL_SECONDS = 15.0, 2.0
+_ABANDONED_SECONDS = 24 * 3600  # far longer than any stall, since a lease that is missing counts as dead at once
 _CLOCK_SECONDS = 60  # how long a reading of the store's clock is carried forward
 _FOLDER = ".leases"
 
