@@ -42,7 +42,11 @@ class Catalog(Protocol):
     def known_alias(self, name: str) -> Alias | None:
         """Likewise."""
 
-    def add(self, model_id: str, write: Write, is_free: Rule) -> None: ...
+    def add(self, model_id: str, write: Write, is_free: Rule) -> None:
+        """Follow it with `confirm`."""
+
+    def confirm(self, model_id: str) -> bool:
+        """Keep a stored model's name from any alias under way. If one has taken it, remove the model and say False."""
 
     def remove(self, model_id: str, is_unused: Rule) -> None: ...
 
@@ -115,6 +119,9 @@ class LocalCatalog:
         with self._store.draft(write) as publish, self._store.exclusive():
             is_free(self._aliases)
             publish(model_id + MODEL)
+
+    def confirm(self, model_id: str) -> bool:
+        return True
 
     def remove(self, model_id: str, is_unused: Rule) -> None:
         with self._store.exclusive():

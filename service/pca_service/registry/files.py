@@ -76,7 +76,7 @@ class FileStore:
 
     def is_claimed(self, token: str) -> bool:
         try:
-            with open_descriptor(self._drafts / token, os.O_RDONLY) as descriptor:
+            with _opened(self._drafts / token, os.O_RDONLY) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
@@ -89,7 +89,7 @@ class FileStore:
 
     @contextlib.contextmanager
     def _lock(self, name: str) -> Iterator[None]:
-        with open_descriptor(self._folder / name, os.O_RDWR | os.O_CREAT) as descriptor:
+        with _opened(self._folder / name, os.O_RDWR | os.O_CREAT) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
 
@@ -114,7 +114,7 @@ class FileStore:
 
 
 def _sync(folder: Path) -> None:
-    with open_descriptor(folder, os.O_RDONLY) as descriptor:
+    with _opened(folder, os.O_RDONLY) as descriptor:
         _flush(descriptor)
 
 
@@ -135,7 +135,7 @@ def _flush(descriptor: int) -> None:
 
 
 @contextlib.contextmanager
-def open_descriptor(path: Path, flags: int) -> Iterator[int]:
+def _opened(path: Path, flags: int) -> Iterator[int]:
     descriptor = os.open(path, flags, 0o600)
     try:
         yield descriptor

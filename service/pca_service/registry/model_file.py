@@ -23,7 +23,8 @@ from pca_service.tables.columns import Columns
 from pca_service.tables.formats import npy
 
 FORMAT_VERSION = 2
-_LONGEST = {"metadata": 4 << 20, "columns": 16 << 20}
+_LONGEST = {"metadata": 4 << 20, "columns": 16 << 20}  # in bytes, since parsed JSON takes several times as many
+_NPY_HEADER_BYTES = 4096  # far more than NumPy writes
 
 Size = Annotated[int, Field(ge=1, lt=2**53)]
 
@@ -108,11 +109,10 @@ def read(file: IO[bytes], limits: Limits, *, trusted: bool = True) -> StoredMode
                 limits.check_fit(metadata.n_samples, metadata.n_features)
             limits.check_expansion(size, file.seek(0, io.SEEK_END))
         columns = Columns.model_validate_json(_document(archive, "columns"), strict=True)
-        side = metadata.n_features + 1
-        most = 8 * side * max(2 * len(TAILS), count if metadata.truncated else min(side, metadata.n_samples))
+        most_bytes = _largest_array_bytes(metadata)
 
         def array(name: str) -> Array:
-            values = _member(archive, name, most)
+            values = _member(archive, name, most_bytes)
             if values.dtype.kind != "f" or values.itemsize != 8:
                 raise ValueError(f"{name} is not float64")
             return np.require(values, np.float64, ["C", "A"])
@@ -158,6 +158,13 @@ def _opened(file: IO[bytes]) -> Iterator[zipfile.ZipFile]:
         raise _damaged("it holds something other than whole numeric arrays") from None
 
 
+def _largest_array_bytes(metadata: Metadata) -> int:
+    """Of the components, the spread or the quantiles, with room for a target."""
+    width = metadata.n_features + 1
+    rows = metadata.rank + metadata.n_empty if metadata.truncated else min(width, metadata.n_samples)
+    return 8 * width * max(rows, 2 * len(TAILS))
+
+
 def _size(member: zipfile.ZipInfo) -> int:
     if member.compress_type == zipfile.ZIP_STORED and member.file_size != member.compress_size:
         raise ValueError("its directory contradicts itself")
@@ -195,7 +202,8 @@ def _document(archive: zipfile.ZipFile, name: str) -> bytes:
 
 def _member(archive: zipfile.ZipFile, name: str, most_bytes: int) -> np.ndarray[Any, Any]:
     member = archive.getinfo(f"{name}.npy")
-    if member.file_size > most_bytes + 4096 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    is_too_large = member.file_size > most_bytes + _NPY_HEADER_BYTES
+    if is_too_large or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{name} is larger than the model's sizes allow, or oddly compressed")
     with archive.open(member) as stream:
         return npy.view(stream.read(member.file_size + 1))  # reading to the end checks the checksum

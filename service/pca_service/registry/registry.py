@@ -29,7 +29,8 @@ from pca_service.registry.receipts import Receipts
 from pca_service.registry.store import Store, Version, read_each
 from pca_service.registry.stored import StoredModel
 
-_LARGE_SHARE = 1 / 4  # of the cache
+_LARGE_SHARE = 1 / 4  # loading a file of more than this share of the cache counts as large work
+_LOADING_LOCKS = 64  # models share them by hash, and with this many seldom wait for each other
 # Room for the metadata of some ten thousand models, whose objects take about this many times their JSON.
 _METADATA_BYTES, _OBJECT_EXPANSION = 32 * MEGABYTE, 6
 
@@ -41,7 +42,7 @@ class Registry:
         self._store, self._catalog, self.is_remote = store, catalog, store.is_remote
         self.receipts = Receipts(store)
         self._cache = Cache(cache_bytes, catalog.known_version)
-        self._loading = [threading.Lock() for _ in range(64)]
+        self._loading = [threading.Lock() for _ in range(_LOADING_LOCKS)]
         self._metadata: LRUCache[tuple[str, Version], Metadata] = LRUCache(_METADATA_BYTES, _metadata_size)
         self._metadata_lock = threading.Lock()
 
@@ -67,6 +68,12 @@ class Registry:
 
     def add(self, stored: StoredModel) -> None:
         self._catalog.add(stored.id.lower(), partial(model_file.write, stored), partial(self._require_free, stored.id))
+        self.confirm(stored.id)
+
+    def confirm(self, model_id: str) -> None:
+        """The last step of `add`, which a retry repeats if it finds its model already stored. Raises NameTaken."""
+        if not self._catalog.confirm(model_id.lower()):
+            raise _taken(model_id)
 
     def delete(self, name: str) -> None:
         key = name.lower()
@@ -155,11 +162,7 @@ class Registry:
 
     def _require_free(self, name: str, aliases: Aliases) -> None:
         if name.lower() in aliases or self._catalog.version(name.lower()) is not None:
-            raise NameTaken(
-                f"{name!r} is taken (case aside) by a model or an alias, and a model never changes. "
-                "Choose another id, or delete that one first.",
-                model_id=name,
-            )
+            raise _taken(name)
 
     def _load(self, model_id: str, limits: Limits) -> StoredModel | None:
         key = model_id.lower()
@@ -174,7 +177,7 @@ class Registry:
                 if (stored := self._cache.get(key, version)) is None:
                     stored = model_file.read(file, limits)
                     if stored.id.lower() != key:  # the file was copied in by hand under another name
-                        stored = stored.renamed(model_id)
+                        stored = stored.with_history(model_id=model_id)
                     self._cache.put(key, version, stored)
         return stored
 
@@ -220,6 +223,14 @@ def _require_alike(name: str, old: StoredModel, new: StoredModel) -> None:
 
 def _metadata_size(metadata: Metadata) -> int:
     return _OBJECT_EXPANSION * len(metadata.model_dump_json())
+
+
+def _taken(name: str) -> NameTaken:
+    return NameTaken(
+        f"{name!r} is taken (case aside) by a model or an alias, and a model never changes. "
+        "Choose another id, or delete that one first.",
+        model_id=name,
+    )
 
 
 def _no_model(name: str) -> ModelNotFound:

@@ -29,9 +29,10 @@ _RETRY_SECONDS = 2
 _SLOWEST_BYTES_A_SECOND = MEGABYTE
 # obstore cannot put a condition on an upload in parts. The default limits admit no model of even half this.
 LARGEST_PUT = 5 * 10**9
+# A small object is held in memory and read in one request. Others are read in the ranges that AWS advises.
 _SMALL_BYTES, _RANGE_BYTES = MEGABYTE, 8 * MEGABYTE
 _PUT_ATTEMPTS, _PAUSE_SECONDS = 5, 0.05
-_MARK = "pca-write"
+_MARK = "pca-write"  # the metadata in which each write leaves a random mark
 _WHAT = "The registry's store"
 _NO_SUCH_TAG = f'"{"0" * 32}"'
 
@@ -205,9 +206,9 @@ def check_bucket(url: str) -> bool:
 
 
 def _time_for(size: int, least: int) -> int:
-    """In a few steps, so that requests of many sizes share a client."""
+    """The time for the bytes is rounded up to a power of two, so that requests of many sizes share a client."""
     seconds = size // _SLOWEST_BYTES_A_SECOND
-    return least + (seconds and 1 << seconds.bit_length())
+    return least + (1 << seconds.bit_length() if seconds else 0)
 
 
 def _open_for(url: str, timeout: float, if_match: str | None = None) -> S3Store:

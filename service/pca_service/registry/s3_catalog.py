@@ -27,10 +27,10 @@ from pca_service.registry.s3 import BucketStore
 from pca_service.registry.store import Version, Write, conflict, get, put
 
 DOCUMENT = "catalog.json"
-WATCH_SECONDS = 0.25
-RECENT_CHANGES = 100
-_TIDY_SECONDS = 10
-_CONTENTION_SECONDS = 30
+WATCH_SECONDS = 0.25  # so that every worker sees a change within a second
+RECENT_CHANGES = 100  # keeps the document small; a worker that has missed more must ask about each model again
+_TIDY_SECONDS = 10  # time enough for a live worker to finish its own delete
+_CONTENTION_SECONDS = 30  # how long a change waits for its turn, and then how long it keeps trying
 
 
 class _Document(BaseModel):
@@ -61,7 +61,9 @@ class BucketCatalog:
         self._seen = _Seen(_Document(), None)
         self._versions: dict[str, str] = {}
         self._noted: dict[str, str] = {}
+        """The deletes that were unfinished at the last tidying."""
         self._forgettings = 0
+        """Rises whenever versions are forgotten, which shows that a reply on its way may be out of date."""
         self._knowing, self._changing = threading.Lock(), threading.Lock()
         self._has_connected = False
 
@@ -110,18 +112,33 @@ class BucketCatalog:
         return self._seen.document.aliases.get(name)
 
     def add(self, model_id: str, write: Write, is_free: Rule) -> None:
-        version = str(self._create(model_id, write, is_free))
+        def write_unlike_any_other(file: IO[bytes]) -> None:
+            """Or a file imported again would get its old ETag, and a late delete of the old one would take it."""
+            write(file)
+            with zipfile.ZipFile(file, "a") as archive:
+                archive.comment = secrets.token_hex(16).encode()
+
+        with self._store.draft(write_unlike_any_other) as publish:
+            for seen in self._attempts():
+                is_free(seen.document.aliases)
+                with contextlib.suppress(Conflict):
+                    publish(model_id + MODEL, expected=self._not_yet_erased(seen, model_id))
+                    return
+
+    def confirm(self, model_id: str) -> bool:
         if model_id not in (document := self._read().document).aliases and model_id not in document.naming:
-            return
+            return True
         with self._turn():
             for seen in self._attempts():
-                if model_id not in (aliases := seen.document.aliases):
+                if model_id not in seen.document.aliases:
                     if self._commit(seen, naming=[name for name in seen.document.naming if name != model_id]):
-                        return
-                elif self._note(seen, model_id, version):  # an alias took the name first
+                        return True
+                elif (version := self._store.version(model_id + MODEL)) is None:
+                    return False
+                elif self._note(seen, model_id, version):
                     break
-        self._finish_deleting(model_id, version)
-        is_free(aliases)
+        self._finish_deleting(model_id, str(version))
+        return False
 
     def remove(self, model_id: str, is_unused: Rule) -> None:
         with self._turn():
@@ -144,20 +161,6 @@ class BucketCatalog:
                 aliases |= {name: alias} if alias else {}
                 if self._commit(seen, aliases=aliases, naming=[other for other in naming if other != name]):
                     return
-
-    def _create(self, model_id: str, write: Write, is_free: Rule) -> Version:
-        def write_unlike_any_other(file: IO[bytes]) -> None:
-            """Or a file imported again would get its old ETag, and a late delete of the old one would take it."""
-            write(file)
-            with zipfile.ZipFile(file, "a") as archive:
-                archive.comment = secrets.token_hex(16).encode()
-
-        with self._store.draft(write_unlike_any_other) as publish:
-            for seen in self._attempts():
-                is_free(seen.document.aliases)
-                with contextlib.suppress(Conflict):
-                    return publish(model_id + MODEL, expected=self._not_yet_erased(seen, model_id))
-        raise conflict()
 
     def _not_yet_erased(self, seen: _Seen, model_id: str) -> str | None:
         noted = seen.document.deleting.get(model_id)
@@ -220,10 +223,10 @@ class BucketCatalog:
                 "or restart the service to go on without aliases."
             )
         try:
-            seen = _Seen(_Document.model_validate_json(entry.content), entry.version) if entry else None
+            document = _Document.model_validate_json(entry.content) if entry else _Document()
         except ValidationError:
             raise StoreRefused(f"The registry's {DOCUMENT} is damaged. Restore it from a backup.") from None
-        self._adopt(seen := seen or _Seen(_Document(), None), before)
+        self._adopt(seen := _Seen(document, entry.version if entry else None), before)
         return seen
 
     def _adopt(self, new: _Seen, before: _Seen) -> None:

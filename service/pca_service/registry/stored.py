@@ -58,8 +58,5 @@ class StoredModel:
     def id(self) -> str:
         return self.history.model_id
 
-    def renamed(self, model_id: str) -> "StoredModel":
-        return self.with_history(model_id=model_id)
-
     def with_history(self, **changes: object) -> "StoredModel":
         return StoredModel(self.model, self.columns, self.history.model_copy(update=changes))
