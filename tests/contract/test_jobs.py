@@ -192,6 +192,17 @@ def test_a_file_that_changes_under_a_job_is_named_as_the_cause(on_files, root, c
     assert (error["type"], "2.parquet" in error["detail"]) == ("/problems/source-changed", True)
 
 
+def test_a_file_that_is_removed_while_its_job_waits_is_named_as_the_cause(on_files, root):
+    client = on_files[0].client
+    FRAME.to_csv(root / "brief.csv")
+    with gate(root / MIDDLE):
+        submit(client, MIDDLE)
+        waiting = submit(client, "brief.csv")
+        (root / "brief.csv").unlink()
+    error = finished(client, waiting)["error"]
+    assert (error["type"], "brief.csv" in error["detail"]) == ("/problems/source-changed", True)
+
+
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process's files")
 def test_a_registry_that_fills_under_a_job_is_named_as_the_cause(root, on_files, request):
     client, pid = on_files[0].client, on_files[0].process.pid

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 
 from pca_service.config import Config
 from pca_service.errors import AliasConflict, Conflict, LimitExceeded, ModelNotFound, NameTaken, StoreDown, StoreRefused
+from pca_service.jobs import patience
 from pca_service.jobs.ledger import JobEnded
 from pca_service.jobs.runner import JobRunner
 from pca_service.registry import leases, s3_catalog
@@ -20,6 +22,7 @@ from pca_service.registry import s3 as bucket_store
 from pca_service.registry.store import get, put
 from pca_service.schemas.jobs import SubmitOptions
 from tests.faulty_network import error_reply
+from tests.job_client import read_folder
 from tests.reference import DATA
 from tests.server import eventually
 from tests.workers import LIMITS, bucket_worker, model, new_job
@@ -60,6 +63,18 @@ def held_up(network, method, path_end, work):
 def job_if_answered(worker, job):
     with contextlib.suppress(StoreDown):
         return worker.ledger.get(job.job_id)
+
+
+def run_job(worker, url, **options):
+    """On the iris data, with an output root in the bucket. Returns the record of its end."""
+    config = Config(registry=url, data_root=str(DATA), output_root=f"{url}-out")
+    runner = JobRunner(config, worker.registry, worker.ledger, mock.Mock())
+    try:
+        job = runner.submit(SubmitOptions(source="iris.csv", **options), worker.ledger.new_id())
+        eventually(lambda: (now := job_if_answered(worker, job)) and now.state not in ("queued", "running"))
+    finally:
+        runner.stop()
+    return eventually(lambda: job_if_answered(worker, job))
 
 
 def objects(s3, url):
@@ -141,6 +156,20 @@ def test_of_a_fit_and_an_alias_of_one_name_the_late_one_loses(s3, url, network, 
     with pytest.raises(NameTaken):
         one.registry.point_alias("y", "a", LIMITS, force=False)
     assert ([alias.name for alias in two.registry.aliases()], one.registry.ids_after("")) == (["x"], ["a", "y"])
+
+
+def test_a_retry_that_finds_its_model_stored_keeps_the_name_from_an_alias_under_way(network, one, two):
+    def retry_just_before_the_alias_is_written(request):
+        if b'"name":"x"' in request.body and not two.store.version("x.npz"):
+            put(two.store, "x.npz", get(two.store, "a.npz").content)  # all that the first try did
+            two.registry.confirm("x")
+        return request.forward()
+
+    one.registry.add(model("a"))
+    network.answer = retry_just_before_the_alias_is_written
+    with pytest.raises(NameTaken):
+        one.registry.point_alias("x", "a", LIMITS, force=False)
+    assert (one.registry.aliases(), one.registry.ids_after("")) == ([], ["a", "x"])
 
 
 def test_a_fit_that_lost_its_name_to_an_alias_and_was_cut_short_leaves_no_second_meaning(s3, url, one):
@@ -277,13 +306,57 @@ def test_a_job_keeps_its_model_through_an_outage_that_begins_as_it_is_stored(net
         threading.Timer(0.2, network.mend).start()
         return error_reply(400, "RequestTimeout")
 
-    runner = JobRunner(Config(registry=url, data_root=str(DATA)), one.registry, one.ledger, mock.Mock())
     has_come = network.once("PUT", "iris.npz", go_down)
-    job = runner.submit(SubmitOptions(source="iris.csv", model_id="iris"), one.ledger.new_id())
-    assert has_come.wait(30)
-    ended = eventually(lambda: (now := job_if_answered(one, job)) and now.state not in ("queued", "running") and now)
-    runner.stop()
+    ended = run_job(one, url, model_id="iris")
+    assert has_come.is_set()
     assert (ended.state, ended.model_id, one.registry.ids_after("")) == ("succeeded", "iris", ["iris"])
+
+
+def test_a_job_whose_write_was_cut_short_fails_if_an_alias_took_its_name(s3, network, one, two, url):
+    def lose_the_name_and_the_reply(request):
+        two.registry.point_alias("iris", "a", LIMITS, force=False)
+        request.forward()
+        network.once("HEAD", "iris.npz", lambda request: error_reply(400, "RequestTimeout"))
+        return error_reply(400, "RequestTimeout")
+
+    one.registry.add(model("a"))
+    network.once("PUT", "iris.npz", lose_the_name_and_the_reply)
+    ended = run_job(one, url, model_id="iris")
+    assert (ended.state, ended.error.type) == ("failed", "/problems/name-taken")
+    assert "iris.npz" not in objects(s3, url)
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds", "raised"),
+    [(StoreDown, 600, JobEnded), (StoreDown, -1, StoreDown), (StoreRefused, 600, StoreRefused)],
+    ids=["cancelled", "too long", "refused"],
+)
+def test_a_job_does_not_wait_in_vain(monkeypatch, error, seconds, raised):
+    monkeypatch.setattr(patience, "_OUTAGE_SECONDS", seconds)
+    monkeypatch.setattr(patience, "checkpoint", mock.Mock(side_effect=JobEnded))
+    with pytest.raises(raised):
+        patience.patiently(mock.Mock(side_effect=error("It failed.")))
+
+
+def test_a_scoring_job_repeats_each_write_that_an_outage_cuts_short(s3, network, one, url):
+    lost = set()
+
+    def lose_each_first_reply(request):
+        reply, write = request.forward(), (request.method, re.sub("[0-9a-f]{16}", "random", request.path))
+        is_clearing_up = request.method == "DELETE" and "/_drafts/" in request.path
+        if "-out/" not in request.path or request.method not in ("PUT", "DELETE") or is_clearing_up or write in lost:
+            return reply
+        lost.add(write)
+        return error_reply(400, "RequestTimeout")
+
+    run_job(one, url, model_id="iris")
+    network.answer = lose_each_first_reply
+    with mock.patch.object(patience, "PAUSE_SECONDS", 0):
+        job = run_job(one, url, operation="transform", model_id="iris", destination="d")
+    assert (job.state, job.n_rows, len(lost)) == ("succeeded", 150, 7)
+    assert read_folder(s3, f"{url}-out/d")["source_row"].to_list() == list(range(150))
+    held = sorted(each["path"] for each in s3.open(f"{url}-out").list().collect())
+    assert held == ["d/_SUCCESS", f"d/_model-iris.{job.job_id}", f"d/part-00000-{job.job_id}.parquet"]
 
 
 def test_where_a_delete_cannot_have_a_condition_an_empty_object_stays(s3, url, network):
@@ -319,6 +392,16 @@ def test_a_job_fails_for_good_once_its_worker_is_silent_whatever_the_clocks_say(
             pytest.fail("it stored its result")
         assert owner.ledger.get(job.job_id) == failed
     assert failed.error.type == "/problems/job-interrupted"
+
+
+def test_a_worker_that_starts_after_an_outage_gives_the_others_time_to_renew(network, url, one):
+    def as_if_renewed_long_ago(request):
+        status, headers, body = request.forward()
+        return status, headers | ({"Last-Modified": formatdate(0, usegmt=True)} if b'"held"' in body else {}), body
+
+    network.answer = as_if_renewed_long_ago
+    with one.ledger.claim(job := new_job()), bucket_worker(url) as newcomer:
+        assert newcomer.ledger.get(job.job_id).state == "queued"
 
 
 def test_a_job_outlasts_an_outage_longer_than_its_lease(network, one, two, monkeypatch):

@@ -22,9 +22,9 @@ from pca_service.jobs.parts import Part
 T = TypeVar("T")
 
 CONNECT_SECONDS = 5
-WORKERLESS_SECONDS = 60
+WORKERLESS_SECONDS = 60  # time enough for workers to be restarted
 _CLOSE_SECONDS = 1
-_FAN_IN = 4
+_FAN_IN = 4  # how many results one task adds up, and so holds at once
 _RESULTS_AT_ONCE = 64  # so that a refusal in an early part ends the job without waiting for all the others
 _PRODUCTS_AT_ONCE = 256  # each comes back here, and may have a row for every feature
 

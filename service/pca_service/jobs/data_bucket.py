@@ -14,7 +14,6 @@ from itertools import takewhile
 from typing import IO
 
 from pca_service.bucket import ObjectFile, open_bucket, reaching
-from pca_service.errors import Conflict
 from pca_service.jobs.data_root import SUFFIXES, Stamp, is_scratch, no_such_source
 from pca_service.jobs.executors import in_threads
 from pca_service.tables.body import Body, FileBody
@@ -53,23 +52,22 @@ class DataBucket:
             raise no_such_source(source)
         return ["/".join(path) for path in sorted(found)]
 
-    def stamp(self, path: str) -> Stamp:
+    def stamp(self, path: str) -> Stamp | None:
         with contextlib.suppress(FileNotFoundError), reaching(_WHAT):
             about = bucket_at(self.url).head(path)
             return about["size"], about["e_tag"] or ""
         return None
 
     def open(self, path: str, stamp: Stamp) -> "_ObjectBody":
-        if stamp is None:
-            raise Conflict(f"{path} is gone.")
         return _ObjectBody(self.url, path, stamp[0], str(stamp[1]))
 
     def open_parquet(self, path: str, stamp: Stamp) -> Body:
         """pyarrow would ask for each column of each row group in turn, so it is given a file with holes instead."""
         copy = self.open(path, stamp).hollow_copy()
-        known, trailer = copy.size - _FIRST_READ_BYTES, max(0, copy.size - _PARQUET_TRAILER_BYTES)
-        copy.fetch([(known, copy.size)])
-        copy.fetch([(trailer - int.from_bytes(copy.read(trailer, trailer + 4), "little"), known)])
+        tail, trailer = copy.size - _FIRST_READ_BYTES, max(0, copy.size - _PARQUET_TRAILER_BYTES)
+        copy.fetch([(tail, copy.size)])
+        footer = trailer - int.from_bytes(copy.read(trailer, trailer + 4), "little")
+        copy.fetch([(footer, tail)])  # which is nothing, unless the footer is long
         return copy
 
     def _under(self, folder: list[str], spelt_out: list[str]) -> Iterator[list[str]]:
@@ -84,7 +82,7 @@ class DataBucket:
 
 def _matches(glob: list[str], path: list[str]) -> bool:
     """Whether the glob names the file, or a folder that it is in."""
-    depths = {0}
+    depths = {0}  # how many of the path's names the patterns so far may have used up
     for pattern in glob:
         if pattern == "**":
             depths = set(range(min(depths, default=len(path)), len(path)))

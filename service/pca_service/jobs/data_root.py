@@ -14,7 +14,7 @@ JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 SPARSE_SUFFIXES = (".npz", ".mtx", ".mtx.gz", ".h5ad")
 SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".csv.gz", ".tsv.gz", *JSON_LINES_SUFFIXES, *SPARSE_SUFFIXES)
 
-Stamp = tuple[int, int | str] | None
+Stamp = tuple[int, int | str]
 """A file's size and version. It differs once the file has been written to, and is the same on every machine."""
 
 
@@ -24,7 +24,8 @@ class DataRoot(Protocol):
     def find(self, source: str) -> list[str]:
         """The data files that `source` names, each once, in order."""
 
-    def stamp(self, path: str) -> Stamp: ...
+    def stamp(self, path: str) -> Stamp | None:
+        """None if the file is gone."""
 
     def open(self, path: str, stamp: Stamp) -> Body: ...
 
@@ -45,7 +46,7 @@ class DataFolder:
             raise no_such_source(source)
         return files
 
-    def stamp(self, path: str) -> Stamp:
+    def stamp(self, path: str) -> Stamp | None:
         try:
             status = (self.root / path).lstat()
         except OSError:

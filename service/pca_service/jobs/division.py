@@ -9,7 +9,7 @@ from operator import attrgetter
 from pca_service.errors import EmptyTable
 from pca_service.jobs.data_root import JSON_LINES_SUFFIXES, SPARSE_SUFFIXES
 from pca_service.jobs.executors import Executor, Report, in_threads
-from pca_service.jobs.parts import Part, PartReader, is_parquet
+from pca_service.jobs.parts import Part, PartReader, changed, is_parquet
 from pca_service.schemas.table_options import ColumnOptions
 from pca_service.tables.body import Body, line_at
 from pca_service.tables.formats import DELIMITED
@@ -30,9 +30,8 @@ _LAST_PART_SHARE = 1 / 32
 def divide(reader: PartReader, paths: list[str], part_bytes: int, executor: Executor, report: Report) -> list[Part]:
     files = list(in_threads(partial(_outline, reader, part_bytes), paths, _FILES_AT_ONCE))
     rough = [part for parts in files for part in parts if part.csv]
-    guesses = iter(
-        executor.map(rough, partial(_guess, reader), lambda done: report(_SURVEY_SHARE * done)) if rough else ()
-    )
+    surveyed = executor.map(rough, partial(_guess, reader), lambda done: report(_SURVEY_SHARE * done)) if rough else []
+    guesses = iter(surveyed)
     parts: list[Part] = []
     for found in files:
         if found and found[0].csv:
@@ -44,7 +43,9 @@ def divide(reader: PartReader, paths: list[str], part_bytes: int, executor: Exec
 
 def refuse_totals(reader: PartReader, parts: Iterable[Part], sums: Mapping[str, Sums]) -> None:
     """Look at the end of each divided CSV file, now that the sums of its parts are known."""
-    for path, of_file in groupby(parts, attrgetter("path")) if reader.options.skip_footer != 0 else ():
+    if reader.options.skip_footer == 0:  # the caller says that every row is data
+        return
+    for path, of_file in groupby(parts, attrgetter("path")):
         first, *_ = found = list(of_file)
         if not first.csv:
             continue
@@ -58,7 +59,8 @@ def refuse_totals(reader: PartReader, parts: Iterable[Part], sums: Mapping[str, 
 
 def _outline(reader: PartReader, part_bytes: int, path: str) -> list[Part]:
     """Those of a CSV file are rough: they may begin and end anywhere."""
-    stamp = reader.root.stamp(path)
+    if (stamp := reader.root.stamp(path)) is None:
+        raise changed(path)
     with reader.reading(path, stamp):
         body = reader.root.open(path, stamp)
         whole = Part(path, stamp, body.size)

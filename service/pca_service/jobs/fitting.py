@@ -95,6 +95,7 @@ class _Steps:
         return scan(as_first, pieces(), self.plan, self.reader.limits, number, part.first_row, before)
 
     def _sources(self, table: Table) -> list[int | None] | None:
+        """Where each of the first file's columns is in this table. None if the two have the same columns."""
         if (table.names, table.width) == (self.names, self.width):
             return None
         if table.names is None or self.names is None:

@@ -45,6 +45,14 @@ class Labelling:
             return () if table.index is not None else table.index_columns
         return Names(names).require(self.names, "labels the first file's rows")
 
+    def index_of(self, table: Table, part: Part) -> Sequence[object] | None:
+        """The labels of a part that has them in no column."""
+        if not self.types:
+            return None
+        if table.index is None and part.groups and table.n_rows and pa.types.is_integer(self.types[0]):
+            return range(part.first_row, part.first_row + table.n_rows)  # pandas does not store an index of 0, 1, 2
+        return table.index
+
 
 class PartLabels(Labels):
     """Holds labels only until their rows have been scored."""
@@ -52,14 +60,13 @@ class PartLabels(Labels):
     def __init__(self, labelling: Labelling, table: Table, part: Part, limits: Limits) -> None:
         super().__init__(table, None, limits, wanted=False)
         self.columns = list(labelling.columns_in(table))
-        self._types, self._own_index = labelling.types, table.index
+        self._types = labelling.types
+        self._own_index = None if self.columns else labelling.index_of(table, part)
         self._names = label_names(len(labelling.types))
         self._first_row = self.next_row = part.first_row
         self._waiting: list[Any] = []
-        if not self.columns and self._types and table.index is None and part.groups and table.n_rows:
-            is_counted = pa.types.is_integer(self._types[0])  # pandas does not store an index of 0, 1, 2 as cells
-            self._own_index = range(part.first_row, part.first_row + table.n_rows) if is_counted else None
-        if len(self._types) != (len(self.columns) or bool(self._types and self._own_index is not None)):
+        levels = len(self.columns) if self._own_index is None else 1
+        if levels != len(self._types):
             raise InvalidTable(
                 "Its rows are not labelled as the first file's are. Name a column that they all have with index_column."
             )
@@ -83,7 +90,7 @@ class PartLabels(Labels):
         """The labels and the numbers of the next rows, as an Arrow table."""
         if not self.columns:
             start = self.next_row - self._first_row
-            levels = [self._own_index[start : start + count]] if self._types and self._own_index is not None else []
+            levels = [] if self._own_index is None else [self._own_index[start : start + count]]
             return self._table_of(levels, self._numbered(count))
         waiting = pa.concat_tables(self._waiting)
         self._waiting = [waiting.slice(count)]
@@ -101,11 +108,9 @@ class PartLabels(Labels):
 def _as_array(cells: Sequence[object]) -> Any:
     if isinstance(cells, LazyCells) and cells.array is not None:
         return cells.array
-    return (
-        number_array(np.arange(cells.start, cells.stop, cells.step))
-        if isinstance(cells, range)
-        else label_array(list(cells))
-    )
+    if isinstance(cells, range):
+        return number_array(np.arange(cells.start, cells.stop, cells.step))
+    return label_array(list(cells))
 
 
 def _common_type(array: Any) -> Any:
@@ -140,6 +145,10 @@ def _is_unchanged(array: Any, cast: Any) -> bool:
     if own == pa.string():
         if not pa.types.is_integer(kind):
             return True  # a time or a fraction can be written in several ways
-    elif len({(pa.types.is_temporal(each), getattr(each, "tz", None) is None) for each in (own, kind)}) > 1:
+    elif pa.types.is_temporal(own) != pa.types.is_temporal(kind) or _has_zone(own) != _has_zone(kind):
         return False
     return bool(cast.cast(own).equals(array.cast(own)))
+
+
+def _has_zone(kind: Any) -> bool:
+    return getattr(kind, "tz", None) is not None

@@ -2,32 +2,25 @@
 
 import contextlib
 import secrets
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TypeVar
 
 from pydantic import ValidationError
 
 from pca_service.errors import Busy, Conflict, JobInterrupted, NotFound, StorageFull, Unavailable
+from pca_service.jobs.patience import PAUSE_SECONDS, REGISTRY_ERRORS, patiently
 from pca_service.problems import NO_ROOM, describe
 from pca_service.registry.store import Publish, Store, Version, get, put, read_each
 from pca_service.schemas.options import Paging
 from pca_service.schemas.replies import Job, JobPage
 
-T = TypeVar("T")
-
 KEPT_FOR = timedelta(days=7)
 _FOLDER, _SUFFIX = ".jobs/", ".job"  # apart from the models, whose listing they would lengthen
-_ACTIVE = ("queued", "running")
-_FORGETTING_SECONDS = 3600
-_OUTAGE_SECONDS = 600  # how long a job that has done its work waits for the store
+ACTIVE = ("queued", "running")
+_FORGETTING_SECONDS = 3600  # between looks for old records, each of which lists them all
 _ENDING_SECONDS = 10  # how long a cancellation waits for a job that is storing its result
-_RETRY_SECONDS = 0.1
-_WORK_PER_REPORT = 20  # times as long as the report took, so that a slow store does not slow the job
-_LONGEST_PAUSE_SECONDS = 5  # between reports, which are also how a job learns that it is cancelled
 
 
 class JobEnded(Exception):
@@ -53,9 +46,7 @@ class Ledger:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._no_room: dict[str, Publish] = {}
-        self._next_report: dict[str, float] = {}
         self._next_forgetting = 0.0
-        self._stopping = threading.Event()
 
     @contextlib.contextmanager
     def claim(self, job: Job) -> Iterator[None]:
@@ -86,12 +77,8 @@ class Ledger:
 
     def report(self, job_id: str, progress: float) -> None:
         """Record progress if the store can take it now. Raises JobEnded."""
-        if (started := time.monotonic()) >= self._next_report.get(job_id, 0):
-            with contextlib.suppress(OSError, Unavailable):  # it may be well again by the end
-                self.change(job_id, state="running", progress=progress)
-            if self._store.is_remote:
-                pause = min(_WORK_PER_REPORT * (time.monotonic() - started), _LONGEST_PAUSE_SECONDS)
-                self._next_report = {job_id: started + pause}
+        with contextlib.suppress(OSError, Unavailable):  # it may be well again by the end
+            self.change(job_id, state="running", progress=progress)
 
     def change(self, job_id: str, **changes: object) -> None:
         """Raises JobEnded. A job that is storing its result is waited for, and so has ended."""
@@ -99,7 +86,7 @@ class Ledger:
         while time.monotonic() < deadline:
             record, version = self._active(job_id)
             if record.is_ending:
-                time.sleep(_RETRY_SECONDS)
+                time.sleep(PAUSE_SECONDS)
                 continue
             with contextlib.suppress(Conflict):
                 put(self._store, _name(job_id), _encode(record.model_copy(update=changes)), expected=version)
@@ -112,38 +99,27 @@ class Ledger:
 
         Raises JobEnded before the step if the job has ended, or after it if this worker was given up for dead.
         """
-        record = self.patiently(partial(self._update, job_id, is_ending=True))
+        record = patiently(partial(self._update, job_id, is_ending=True), despite=REGISTRY_ERRORS)
         with self._draft(ended := record.model_copy(update=changes)) as publish:
             yield
-            self.patiently(partial(self._end, ended, publish))
+            patiently(self._end, ended, publish, despite=REGISTRY_ERRORS)
 
     def fail(self, job_id: str, error: Exception) -> None:
+        record_failure = partial(self._update, job_id, state="failed", error=describe(error, job_id))
         try:
-            self.patiently(partial(self._update, job_id, state="failed", error=describe(error, job_id)))
+            patiently(record_failure, despite=REGISTRY_ERRORS)
         except OSError as unrecorded:
             if unrecorded.errno not in NO_ROOM:
                 raise
             with contextlib.suppress(Conflict):
                 self._no_room[job_id](_name(job_id), expected=self._active(job_id)[1])
 
-    def patiently(self, attempt: Callable[[], T]) -> T:
-        """Try until the store takes it. A try that failed may have taken effect, so it must be safe to repeat."""
-        deadline = time.monotonic() + _OUTAGE_SECONDS
-        while True:
-            try:
-                return attempt()
-            except Conflict:
-                continue
-            except Unavailable:
-                if time.monotonic() > deadline or self._stopping.wait(_RETRY_SECONDS):
-                    raise
-
     def forget_old(self) -> None:
         """Ids begin with their date, so old jobs are found without reading any others."""
 
         def forget(job_id: str) -> None:
             with contextlib.suppress(NotFound):
-                if self.get(job_id).state in _ACTIVE:
+                if self.get(job_id).state in ACTIVE:
                     return
             self._store.delete(_name(job_id))
 
@@ -151,10 +127,6 @@ class Ledger:
             self._next_forgetting = time.monotonic() + _FORGETTING_SECONDS
             oldest = f"{datetime.now(UTC) - KEPT_FOR:%Y%m%d}"
             list(read_each(self._store, forget, (name for name in self._ids() if name < oldest)))
-
-    def stop(self) -> None:
-        """From now on, no job waits for the store."""
-        self._stopping.set()
 
     @staticmethod
     def new_id() -> str:
@@ -174,7 +146,7 @@ class Ledger:
         """A job whose worker is gone is recorded as failed, so that a worker that was only silent cannot go on."""
         while True:
             record, version = self._read(job_id)
-            if record.state not in _ACTIVE or self._store.is_claimed(record.claim):
+            if record.state not in ACTIVE or self._store.is_claimed(record.claim):
                 return record, version
             failed = record.model_copy(update={"state": "failed", "error": describe(interrupted())})
             try:
@@ -189,7 +161,7 @@ class Ledger:
 
     def _active(self, job_id: str) -> tuple[_Record, Version]:
         record, version = self._current(job_id)
-        if record.state not in _ACTIVE:
+        if record.state not in ACTIVE:
             raise JobEnded
         return record, version
 
@@ -200,7 +172,7 @@ class Ledger:
 
     def _end(self, ended: _Record, publish: Publish) -> None:
         record, version = self._read(ended.job_id)
-        if record.state in _ACTIVE:
+        if record.state in ACTIVE:
             publish(_name(ended.job_id), expected=version)
         elif record.state != ended.state:  # or else an earlier try took effect after all
             raise JobEnded

@@ -54,14 +54,15 @@ class OutputBucket:
         def copy(draft: str) -> None:
             self._bucket.copy(f"{_DRAFTS}/{job_id}/{draft}", f"{destination}/{drafts[draft]}")
 
-        self.require_free(destination)  # first, so as not to put the guard in a finished result
+        results = {marker, *drafts.values()}  # an earlier try may have left some of these, and the guard
+        self._require_only(destination, {GUARD, *results})  # first, so as not to put the guard in a finished result
         with reaching(_WHAT):
             if not self._guard(job_id, destination):
                 raise taken(destination)
-            self._require_only(destination, {GUARD})
+            self._require_only(destination, {GUARD, *results})
             list(in_threads(copy, drafts, _REQUESTS_AT_ONCE))
             self._bucket.put(f"{destination}/{marker}", b"")
-        return partial(self._finish, destination, {GUARD, marker, *drafts.values()})
+        return partial(self._finish, destination, results)
 
     def discard(self, job_id: str, destination: str | None) -> None:
         folder = f"{_DRAFTS}/{job_id}"
@@ -79,11 +80,12 @@ class OutputBucket:
     def _bucket(self) -> S3Store:
         return bucket_at(self.url)
 
-    def _finish(self, destination: str, expected: set[str]) -> None:
+    def _finish(self, destination: str, results: set[str]) -> None:
         with reaching(_WHAT):
-            if not expected <= set(self._names(destination)):
+            if not results <= set(self._names(destination)):
                 raise JobInterrupted("Some of the job's results were removed before it ended. Submit it again.")
-            self._bucket.delete(f"{destination}/{GUARD}")
+            with contextlib.suppress(FileNotFoundError):
+                self._bucket.delete(f"{destination}/{GUARD}")
             self._bucket.put(f"{destination}/{SUCCESS}", b"")
 
     def _require_only(self, destination: str, own: set[str]) -> None:

@@ -32,7 +32,7 @@ Finish = Callable[[], None]
 
 
 class OutputRoot(Protocol):
-    """It travels to a cluster's workers, so it holds no key."""
+    """It travels to a cluster's workers, so it holds no key. A call that raises StoreDown is safe to repeat."""
 
     def require_free(self, destination: str) -> None:
         """Refuse one that holds anything, or that is inside another result."""

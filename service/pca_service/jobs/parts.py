@@ -85,7 +85,11 @@ class PartReader:
             raise
         finally:
             if self.root.stamp(path) != stamp:
-                raise SourceChanged(f"{path} was changed or removed while the job read it. Submit the job again.")
+                raise changed(path)
+
+
+def changed(path: str) -> SourceChanged:
+    return SourceChanged(f"{path} was changed or removed while the job needed it. Submit the job again.")
 
 
 def is_parquet(body: Body) -> bool:

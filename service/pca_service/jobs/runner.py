@@ -11,7 +11,7 @@ from pca_core.interruption import on_checkpoint
 from pca_service.blas import BlasThreads
 from pca_service.config import Config
 from pca_service.errors import Busy
-from pca_service.jobs.ledger import JobEnded, Ledger, interrupted
+from pca_service.jobs.ledger import ACTIVE, JobEnded, Ledger, interrupted
 from pca_service.jobs.output_root import taken
 from pca_service.jobs.work import Work, Workshop
 from pca_service.registry.registry import Registry
@@ -19,7 +19,10 @@ from pca_service.registry.store import conflict
 from pca_service.schemas.jobs import SubmitOptions
 from pca_service.schemas.replies import Job
 
-_REPORT_SECONDS = 0.2
+# Between reports of progress, which are also how a job learns that it is cancelled.
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.2, 5
+_WORK_PER_REPORT = 20  # times as long as a report to a remote store took, so that a slow one does not slow the job
+_MOST_PROGRESS = 0.99  # until the result is stored
 
 
 class _Accepted(NamedTuple):
@@ -36,6 +39,7 @@ class JobRunner:
         self._accepted: dict[str, _Accepted] = {}
         self._accepting = threading.Lock()
         self._stopping = False
+        self._is_remote = registry.is_remote
 
     def submit(self, options: SubmitOptions, job_id: str) -> Job:
         """Raises Conflict if there is a job with this id."""
@@ -61,7 +65,6 @@ class JobRunner:
 
     def stop(self) -> None:
         self._stopping = True
-        self.ledger.stop()
         self._thread.shutdown()
 
     def _release_ended(self) -> None:
@@ -77,29 +80,34 @@ class JobRunner:
     def _is_promised(self, destination: str) -> bool:
         """To a job of this worker's. Of two workers' jobs, the one that finishes first gets it."""
         rivals = (job_id for job_id, accepted in self._accepted.items() if accepted.job.destination == destination)
-        return any(self.ledger.get(job_id).state in ("queued", "running") for job_id in rivals)
+        return any(self.ledger.get(job_id).state in ACTIVE for job_id in rivals)
 
     def _run(self, job_id: str, work: Work, held: contextlib.ExitStack) -> None:
         next_report = furthest = 0.0
 
         def report(share: float) -> None:
             nonlocal next_report, furthest
-            if self._stopping:
-                raise interrupted()
-            furthest = min(max(furthest, share), 0.99)  # a second pass over the files does not set it back
-            if time.monotonic() >= next_report:
+            self._require_running()
+            furthest = min(max(furthest, share), _MOST_PROGRESS)  # a second pass over the files does not set it back
+            if (started := time.monotonic()) >= next_report:
                 self.ledger.report(job_id, furthest)
-                next_report = time.monotonic() + _REPORT_SECONDS
+                pause = _WORK_PER_REPORT * (time.monotonic() - started) if self._is_remote else 0
+                next_report = time.monotonic() + min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
         with held, contextlib.suppress(JobEnded):
             try:
                 report(0)
-                reporting = on_checkpoint.set(partial(report, 0))
+                on_checkpoint.set(partial(report, 0))
                 with work(report) as outcome:
-                    on_checkpoint.reset(reporting)  # a report would wait for the end that is about to begin
+                    on_checkpoint.set(self._require_running)  # a report would wait for the end that is about to begin
                     with self.ledger.changing(job_id, state="succeeded", progress=1.0, **outcome.facts):
                         outcome.publish()
             except JobEnded:
                 raise
             except Exception as error:
+                on_checkpoint.set(self._require_running)
                 self.ledger.fail(job_id, error)
+
+    def _require_running(self) -> None:
+        if self._stopping:
+            raise interrupted()

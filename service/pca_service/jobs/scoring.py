@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -20,6 +21,7 @@ from pca_service.jobs.executors import Executor, Report
 from pca_service.jobs.labels import ROW, Labelling, PartLabels
 from pca_service.jobs.output_root import Finish, OutputRoot
 from pca_service.jobs.parts import Part, PartReader, unlike_first_file
+from pca_service.jobs.patience import patiently
 from pca_service.limits import Limits
 from pca_service.operations import scoring
 from pca_service.operations.rows import RowResults
@@ -42,6 +44,7 @@ _OPERATIONS: dict[Operation, Callable[..., RowResults[Any]]] = {
 _GROUP_CELLS, _MOST_GROUP_ROWS = 1 << 20, 1 << 17
 # A part may be a file of any size, and S3 copies no more than 5 GB at once.
 _GROUPS_IN_A_FILE = 64
+_PART_DIGITS = 5  # as in the names that Spark gives its parts
 
 
 def check_options(operation: Operation, stored: StoredModel, options: RowOptions, limits: Limits) -> None:
@@ -63,19 +66,19 @@ def score(
     """Returns what makes the results appear, and their number of rows."""
     assert job.destination
     reader = replace(reader, threads=on.leaves_cores_idle(parts))
-    scorer = _settled(_Scorer(job, stored, reader, output), parts)
-    output.begin(job.job_id)
-    scored = on.map(parts, scorer.score, report)
+    scorer = patiently(_settled, _Scorer(job, stored, reader, output), parts)
+    patiently(output.begin, job.job_id)
+    scored = on.map(parts, partial(patiently, scorer.score), report)
     sums: defaultdict[str, Sums] = defaultdict(Sums)
     for part, each in zip(parts, scored, strict=True):
         sums[part.path] += each.sums
-    refuse_totals(reader, parts, sums)
+    patiently(refuse_totals, reader, parts, sums)
     drafts = [draft for each in scored for draft in each.drafts]
-    digits = max(5, len(str(len(drafts))))
+    digits = max(_PART_DIGITS, len(str(len(drafts))))
     names = {draft: f"part-{number:0{digits}}-{job.job_id}.parquet" for number, draft in enumerate(drafts)}
     # Polars refuses a folder in which any file but an empty one is not Parquet, so the name says it all.
     marker = f"_model-{stored.id}.{job.job_id}"
-    return output.prepare(job.job_id, job.destination, names, marker), sum(each.rows for each in scored)
+    return patiently(output.prepare, job.job_id, job.destination, names, marker), sum(each.rows for each in scored)
 
 
 @dataclass
@@ -123,9 +126,9 @@ class _Scorer:
         results = self.results(table)
         rows, span = results.rows, part.csv and part.csv[1]
         rows.labels = labels = PartLabels(self.labelling, table, part, self.reader.limits)
+        # Errors count rows as a request would, and that leaves out bare separators if the rows have labels.
         rows.count = part.first_row - (span.before.bare if span and labels.columns else 0)
-        name = part.path.encode(errors="replace")
-        path = pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, len(name)], np.int32)), pa.py_buffer(name))
+        path = _one_string(part.path)
 
         def computed() -> Iterator[Array]:
             for matrix in rows:
@@ -156,6 +159,12 @@ class _Scorer:
         )
 
 
+def _one_string(text: str) -> Any:
+    """`pa.array` would import pandas, if it is installed, which stalls every thread."""
+    data = text.encode(errors="replace")
+    return pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, len(data)], np.int32)), pa.py_buffer(data))
+
+
 def _by_column(batches: Iterator[Array], count: int) -> Iterator[Array]:
     """`count` rows at a time, laid out as Parquet has them. A batch is turned while it is still in the cache."""
     block, filled = None, 0
@@ -183,7 +192,8 @@ def _settled(scorer: _Scorer, parts: list[Part]) -> _Scorer:
         if not (table.is_open_ended or (stored.columns.named and table.names)):
             stored = _as_if_fitted_to(table, stored, rows.labels.columns)
     # Where pandas wrote a frame in slices, the first looks as if it had no index.
-    if not labelling.types and part.groups and (last := parts[parts[-1].first_of_file]).groups and last is not part:
+    last = parts[parts[-1].first_of_file]
+    if not labelling.types and part.groups and last.groups and last is not part:
         with reader.reading(last.path, last.stamp):
             if (other := reader.table(last)) and (other.index is not None or len(other.index_columns) == 1):
                 labelling = Labelling.of(other, other.index_columns, is_named=False)

@@ -16,9 +16,10 @@ from pca_service.jobs.data_root import DataFolder, DataRoot
 from pca_service.jobs.division import divide
 from pca_service.jobs.executors import Executor, Here, Report
 from pca_service.jobs.fitting import FileSource
-from pca_service.jobs.ledger import Ledger
+from pca_service.jobs.ledger import ACTIVE, Ledger
 from pca_service.jobs.output_root import OutputFolder, OutputRoot
 from pca_service.jobs.parts import Part, PartReader
+from pca_service.jobs.patience import REGISTRY_ERRORS, patiently
 from pca_service.limits import MEGABYTE
 from pca_service.operations.fitting.fit import fit
 from pca_service.registry.registry import Registry
@@ -92,7 +93,7 @@ class Workshop:
             stored, _ = fit(source, options, self._registry, reader.limits)
         finally:
             self._blas.take_back()
-        publish = partial(self._ledger.patiently, partial(self._add_once, stored))
+        publish = partial(patiently, self._add_once, stored, despite=REGISTRY_ERRORS)
         yield Outcome(publish, {"model_id": stored.id, "n_rows": stored.model.n_samples})
 
     def _add_once(self, stored: StoredModel) -> None:
@@ -101,7 +102,8 @@ class Workshop:
         except NameTaken:
             with contextlib.suppress(ModelNotFound, DamagedModel):
                 if self._registry.metadata(stored.id).history.batches == stored.history.batches:
-                    return  # an earlier try took effect, though its reply was lost
+                    self._registry.confirm(stored.id)  # an earlier try took effect, though its reply was lost
+                    return
             raise
 
     @contextlib.contextmanager
@@ -112,11 +114,11 @@ class Workshop:
 
         assert self._output
         assert job.destination
-        self._output.require_free(job.destination)
+        patiently(self._output.require_free, job.destination)
         try:
-            parts = self._divide(reader, paths, report)
-            publish, rows = score(job, stored, reader, parts, self._output, self._executor, report)
-            yield Outcome(publish, {"n_rows": rows})
+            parts = patiently(self._divide, reader, paths, report)
+            finish, rows = score(job, stored, reader, parts, self._output, self._executor, report)
+            yield Outcome(partial(patiently, finish), {"n_rows": rows})
         finally:
             with contextlib.suppress(Unavailable):  # a later job will sweep
                 self._output.discard(job.job_id, job.destination)
@@ -128,7 +130,7 @@ class Workshop:
         """Clear up after killed jobs. One that this registry does not know may be another service's, and alive."""
         for job_id in output.with_drafts():
             with contextlib.suppress(NotFound):
-                if (job := self._ledger.get(job_id)).state not in ("queued", "running"):
+                if (job := self._ledger.get(job_id)).state not in ACTIVE:
                     output.discard(job_id, job.destination)
 
 
