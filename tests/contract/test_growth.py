@@ -75,6 +75,12 @@ def test_what_would_not_equal_one_fit_is_refused(api, frame):
     assert fit(base_model=first, scaling="standard", features=list(frame))
 
 
+def test_the_scores_of_added_rows_are_labelled_as_the_base_s_are(client):
+    base = client.fit("name,key,a,b\np,k1,1,2\nq,k2,3,5", index_column="key")["model_id"]
+    for added, label in [("name,key,a,b\nr,k3,4,4", "k3"), ("name,a,b\nr,4,4", "r")]:
+        assert client.fit(added, base_model=base, return_scores=True)["index"] == [label]
+
+
 def test_named_parts_are_matched_by_name_even_after_an_unnamed_one(api, frame):
     ids = [api.fit(part)["model_id"] for part in (frame.to_numpy(), named(frame), named(frame[list("yedcba")]))]
     assert_close(ok(api.post("/merge", json={"model_ids": ids}))["mean"], frame.mean())

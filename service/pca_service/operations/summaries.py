@@ -65,7 +65,8 @@ def fitted_scores(
     """The scores of the rows that a fit used, read again by its own plan."""
     model, k, table = stored.model, stored.model.resolve_k(), source.table
     limits.check_result(source.rows_used * k, "Leave out return_scores, and send the rows to /transform in parts.")
-    labels = Labels(table, options.index_column, limits, source.first, wanted=labelled)
+    index_column = options.index_column or stored.columns.index_among(table.names)  # a base_model may have named it
+    labels = Labels(table, index_column, limits, source.first, wanted=labelled)
     rows = FeatureRows(table, plan.selection(table), labels, partial(repair, plan), has_target=plan.has_target)
     scores = gather(rows, model.transform, 0, limits)
     index = rows.labels.all()

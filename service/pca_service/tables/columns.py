@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validat
 from pca_service.findings import IgnoredColumn
 from pca_service.schemas.base import Items
 from pca_service.schemas.table_options import Steps
+from pca_service.tables.names import Names
 
 
 class Columns(BaseModel):
@@ -30,6 +31,11 @@ class Columns(BaseModel):
     def markers(self, more: list[str] | None) -> list[str]:
         """What stands for a missing cell in a request that gives `more` as na_values."""
         return list(dict.fromkeys(self.na_values + more)) if more else self.na_values
+
+    def index_among(self, names: list[str] | None) -> str | None:
+        """The fit's `index_column`, if a table with these names has it too."""
+        name = self.index_column
+        return name if name and names and Names(names).find(name) is not None else None
 
     @property
     def with_target(self) -> list[str]:
