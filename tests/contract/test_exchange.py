@@ -49,6 +49,13 @@ def scores(client, model_id, rows=ROWS, **options):
     return np.array(client.call("/transform", rows, model_id=model_id, **options)["scores"])
 
 
+def test_a_report_drops_rows_with_gaps_though_an_import_has_no_mean(client):
+    arrays = {"components": np.eye(2), "eigenvalues": [2, 1], "total_variance": 3, "n_samples": 50, "center": False}
+    model_id = ok(as_json(client, arrays))["model_id"]
+    page = client.send_table("/report", [[1, 2], [None, 1], [0, 1]], model_id=model_id, missing="drop")
+    assert "Of the 3 rows, 1 with gaps is left out" in " ".join(page.text.split())
+
+
 @pytest.mark.parametrize("send", [as_json, as_npz])
 @pytest.mark.parametrize(("k", "scaled", "whiten"), [(None, False, False), (3, True, True), (3, False, False)])
 def test_an_import_scores_as_scikit_learn_does_and_gives_its_arrays_back(client, send, k, scaled, whiten):

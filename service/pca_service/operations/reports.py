@@ -45,13 +45,14 @@ def report_rows(stored: StoredModel, table: Table, options: ReportOptions, limit
     missing = options.missing or history.fills or ("drop" if history.dropped_rows else "error")
     k, _ = reduced_k(stored, options)
     control, plane = outlier_limits(stored, k, options), model.projection_onto(model.components[:2])
-    fill = filling(model, "mean" if missing == "drop" else missing)  # a row to be dropped keeps its place until then
+    fill = filling(model, missing)
     gap_counts: list[int] = []
     blamed: list[NDArray[np.int32]] = []
 
     def count_and_fill(matrix: Array, absent: NDArray[np.bool]) -> Array:
         gap_counts.extend(absent.sum(axis=1)[absent.any(axis=1)].tolist())
-        return fill(matrix, absent)
+        # A row that is to be dropped keeps its place until then.
+        return np.where(absent, model.mean, matrix) if missing == "drop" else fill(matrix, absent)
 
     def measure(matrix: Rows) -> Array:
         found = find_outliers(model, matrix, k, control)
