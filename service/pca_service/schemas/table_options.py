@@ -50,7 +50,7 @@ class TableOptions(Options):
     skip_after_header: Annotated[int, Field(ge=0, le=100)] | None = None
     """CSV: rows of units or codes to leave out under the header. 0 says that the first row is data."""
     skip_footer: Count | None = None
-    """CSV: rows to leave out at the bottom. 0 says that the last row is data, though it looks like totals."""
+    """CSV: filled lines to leave out at the bottom. 0 says that the last row is data, though it looks like totals."""
 
     @property
     def reads_rows_again(self) -> bool:
