@@ -133,6 +133,12 @@ class MemorySpool:
         for chunk in chunks:
             self._memory.write(chunk)
 
+    def rest(self) -> memoryview:
+        """The room that is left, which the caller must fill and release."""
+        start = self._memory.tell()
+        self._memory.seek(0, io.SEEK_END)
+        return (self._memory.getbuffer() if isinstance(self._memory, io.BytesIO) else memoryview(self._memory))[start:]
+
     def finish(self) -> Body:
         data = self._memory.getvalue() if isinstance(self._memory, io.BytesIO) else self._memory
         return Body(data if self._memory.tell() == len(data) else data[: self._memory.tell()])

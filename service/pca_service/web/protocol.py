@@ -5,6 +5,8 @@ import asyncio
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from pca_service.web.intake import Intake
+
 _WORTH_SPARING = 1 << 16  # past this uvicorn stops reading, so little is ever appended to such a chunk
 
 
@@ -15,7 +17,25 @@ class Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         transport.set_write_buffer_limits(0)  # so that even a few unsent bytes cannot hold up a shutdown
+        self.app_state = self.app_state | {"take_over": self._take_over}
         super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        del self.app_state["take_over"]  # which would keep all this until a garbage collection
+        super().connection_lost(exc)
+
+    def _take_over(self, left: int) -> Intake:
+        """For a request that has received all of its body that the parser has seen, and has this much to come."""
+
+        def end_request() -> None:
+            self._reset_parser()
+            self.on_message_complete()
+
+        return Intake(self, left, end_request)
+
+    def _reset_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
 
     def pause_writing(self) -> None:
         self._patience = self.loop.call_later(self.app_state["client_timeout"], self.transport.abort)
@@ -43,7 +63,7 @@ class Protocol(HttpToolsProtocol):
             if (method := self.parser.get_method()) != b"CONNECT":
                 lines = [b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())]
                 lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
-                self.parser = httptools.HttpRequestParser(self)
+                self._reset_parser()
                 return b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
             self.send_400_response("This is not a proxy.")
         except httptools.HttpParserError:

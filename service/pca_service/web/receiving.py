@@ -1,7 +1,12 @@
 """Receiving a body, within the limits and the backlog, and taking off its wrappings."""
 
 import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from urllib.parse import parse_qsl
+
+import numpy as np
 
 from pca_service.errors import ClientGone, ClientStalled, UnsupportedMediaType, quote
 from pca_service.tables.body import MEMORY_BYTES, STEP_BYTES, Body, MemorySpool, Spool
@@ -9,9 +14,10 @@ from pca_service.tables.formats import JSON, json
 from pca_service.tables.upload import Upload, gunzip, unwrap
 from pca_service.web.backlog import SMALL_BYTES, Holding
 from pca_service.web.exchange import Exchange
+from pca_service.web.intake import PROGRESS_BYTES, Intake
 
-# A client that moves less than this within the timeout has stalled, so that a trickle holds nothing for ever.
-_PROGRESS_BYTES = 1 << 16
+Chunks = Sequence[bytes | memoryview]
+
 _UNWRITTEN_BYTES = 2 * STEP_BYTES  # shared out among the bodies on their way to disk
 _NPY = b"\x93NUMPY"
 
@@ -33,23 +39,20 @@ async def receive_body(exchange: Exchange) -> None:
     exchange.services.scheduler.first_lane(declared).require_room()
     exchange.holding = holding = Holding(is_body=True)
     backlog.admit(holding, declared)
-    # Other formats are read in pieces, so holding a vast one in memory would gain nothing.
-    in_memory = (declared <= MEMORY_BYTES or _is_json(exchange)) and backlog.keep_in_memory(holding, declared)
-    spool = MemorySpool(declared) if in_memory and declared else Spool()
-    while chunks or not exchange.finished_receiving:
-        if not declared:
-            _check_size(exchange, exchange.received)
-            backlog.admit(holding, exchange.received)
-        if isinstance(spool, Spool):  # the next chunks arrive while these are written
-            writing = asyncio.get_running_loop().run_in_executor(None, spool.write, *chunks)
-            try:
-                chunks = await _read(exchange, max(_PROGRESS_BYTES, _UNWRITTEN_BYTES // len(backlog.holdings)))
-            finally:
-                await writing
-        else:
-            spool.write(*chunks)
-            chunks = await _read(exchange, STEP_BYTES // 4)
-    exchange.body = spool.finish()
+    chunks += await _read(exchange, 1)  # which tells a client that waits for leave to continue
+    if declared and (take_over := exchange.scope["state"].get("take_over")) and not exchange.finished_receiving:
+        with contextlib.closing(take_over(declared - exchange.received)) as intake:
+            # Other formats are read in pieces, so holding a vast one in memory would gain nothing.
+            if (declared <= MEMORY_BYTES or _is_json(exchange)) and backlog.keep_in_memory(holding, declared):
+                spool = MemorySpool(declared)
+                spool.write(*chunks)
+                with spool.rest() as room:
+                    await _fill(exchange, intake, room)
+                exchange.body = spool.finish()
+            else:
+                exchange.body = await _to_disk(exchange, chunks, partial(_read_directly, exchange, intake))
+    else:
+        exchange.body = await _to_disk(exchange, chunks, partial(_read_and_admit, exchange, holding))
 
 
 def is_small_and_plain(exchange: Exchange) -> bool:
@@ -81,19 +84,62 @@ def read_upload(exchange: Exchange) -> Upload:
     return unwrap(decompressed(exchange), exchange.header(b"content-type"), exchange.limits, encoding)
 
 
+async def _to_disk(exchange: Exchange, chunks: Chunks, read: Callable[[int], Awaitable[Chunks]]) -> Body:
+    spool, holdings = Spool(), exchange.services.backlog.holdings
+    while chunks:
+        writing = asyncio.get_running_loop().run_in_executor(None, spool.write, *chunks)
+        try:  # the next chunks arrive while these are written
+            chunks = await read(max(PROGRESS_BYTES, _UNWRITTEN_BYTES // len(holdings)))
+        finally:
+            await writing
+    return spool.finish()
+
+
+async def _read_directly(exchange: Exchange, intake: Intake, most: int) -> Chunks:
+    if not intake.left:
+        return []
+    room = np.empty(min(most, intake.left), np.uint8).data
+    await _fill(exchange, intake, room)
+    return [room]
+
+
+async def _fill(exchange: Exchange, intake: Intake, room: memoryview) -> None:
+    with _as_client_faults(exchange):
+        await intake.fill(room, exchange.services.config.client_timeout)
+    exchange.received += len(room)
+    exchange.finished_receiving = not intake.left
+
+
+async def _read_and_admit(exchange: Exchange, holding: Holding, least: int) -> Chunks:
+    """For a body whose size shows only as it comes."""
+    chunks = await _read(exchange, least)
+    _check_size(exchange, exchange.received)
+    exchange.services.backlog.admit(holding, max(holding.size, exchange.received))
+    return chunks
+
+
 async def _read(exchange: Exchange, least: int) -> list[bytes]:
     """The next `least` bytes or somewhat more, or all that remain."""
     chunks: list[bytes] = []
-    goal, seconds = exchange.received + least, exchange.services.config.client_timeout
+    goal = exchange.received + least
     while not exchange.finished_receiving and exchange.received < goal:
-        milestone = exchange.received + _PROGRESS_BYTES
-        try:
-            async with asyncio.timeout(seconds):
+        milestone = exchange.received + PROGRESS_BYTES
+        with _as_client_faults(exchange):
+            async with asyncio.timeout(exchange.services.config.client_timeout):
                 while not exchange.finished_receiving and exchange.received < milestone:
                     chunks.append(await _next_chunk(exchange))
-        except TimeoutError:
-            raise ClientStalled(f"The client stalled for {seconds:g} seconds (PCA_CLIENT_TIMEOUT).") from None
     return chunks
+
+
+@contextlib.contextmanager
+def _as_client_faults(exchange: Exchange) -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        seconds = exchange.services.config.client_timeout
+        raise ClientStalled(f"The client stalled for {seconds:g} seconds (PCA_CLIENT_TIMEOUT).") from None
+    except ConnectionError:
+        raise ClientGone("The client went away.") from None
 
 
 async def _next_chunk(exchange: Exchange) -> bytes:
