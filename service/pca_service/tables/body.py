@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-# Up to this size a body is worth holding in memory.
+# Up to this size a body is worth holding in memory, even beside a copy of its table.
 MEMORY_BYTES = 64 << 20
 # Below this size malloc hands back memory that it has used before, which is quicker than fresh pages.
 RECYCLED_BYTES = 24 << 20

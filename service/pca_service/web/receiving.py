@@ -10,8 +10,8 @@ import numpy as np
 
 from pca_service.errors import ClientGone, ClientStalled, UnsupportedMediaType, quote
 from pca_service.tables.body import MEMORY_BYTES, STEP_BYTES, Body, MemorySpool, Spool
-from pca_service.tables.formats import JSON, json
-from pca_service.tables.upload import Upload, gunzip, unwrap
+from pca_service.tables.formats import JSON, SPARSE_FORMATS, json
+from pca_service.tables.upload import GZIP, Upload, gunzip, unwrap
 from pca_service.web.backlog import SMALL_BYTES, Holding
 from pca_service.web.exchange import Exchange
 from pca_service.web.intake import PROGRESS_BYTES, Intake
@@ -20,6 +20,7 @@ Chunks = Sequence[bytes | memoryview]
 
 _UNWRITTEN_BYTES = 2 * STEP_BYTES  # shared out among the bodies on their way to disk
 _NPY = b"\x93NUMPY"
+_PACKAGES = (GZIP, b"--", *(magic for format in SPARSE_FORMATS for magic in format.magic))  # a form opens with dashes
 
 
 async def receive_body(exchange: Exchange) -> None:
@@ -42,8 +43,7 @@ async def receive_body(exchange: Exchange) -> None:
     chunks += await _read(exchange, 1)  # which tells a client that waits for leave to continue
     if declared and (take_over := exchange.scope["state"].get("take_over")) and not exchange.finished_receiving:
         with contextlib.closing(take_over(declared - exchange.received)) as intake:
-            # Other formats are read in pieces, so holding a vast one in memory would gain nothing.
-            if (declared <= MEMORY_BYTES or _is_json(exchange)) and backlog.keep_in_memory(holding, declared):
+            if (declared <= MEMORY_BYTES or not _is_unpacked(chunks[0])) and backlog.keep_in_memory(holding, declared):
                 spool = MemorySpool(declared)
                 spool.write(*chunks)
                 with spool.rest() as room:
@@ -156,6 +156,11 @@ def _check_size(exchange: Exchange, size: int) -> None:
     exchange.limits.check("max_body_mb", size, "The body", "Send it in parts with base_model, or fit it as a job.")
     if size > SMALL_BYTES and _is_json(exchange):
         json.check_size(size, exchange.limits)
+
+
+def _is_unpacked(start: bytes) -> bool:
+    """Whether the table is copied out of the body whole, so that memory would hold it twice."""
+    return start.startswith(_PACKAGES)
 
 
 def _is_json(exchange: Exchange) -> bool:

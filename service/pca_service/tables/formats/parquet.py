@@ -67,8 +67,8 @@ def row_groups(body: Body) -> list[tuple[int, int]]:
 
 def write(frame: Frame, media_type: str) -> Chunks:
     sink = pa.BufferOutputStream()
-    # Scores neither repeat nor compress, so trying would only take time.
-    pq.write_table(columnar.from_frame(frame), sink, compression="none", use_dictionary=False)
+    # Scores neither repeat nor compress, and their ranges help nobody skip rows, so all that would only take time.
+    pq.write_table(columnar.from_frame(frame), sink, compression="none", use_dictionary=False, write_statistics=False)
     return [memoryview(sink.getvalue()).cast("B")]
 
 

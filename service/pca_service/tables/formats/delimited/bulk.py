@@ -1,6 +1,7 @@
 """Reading megabytes of regular rows at once. Whatever this declines, the careful reader takes or explains."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -40,6 +41,15 @@ class BulkReader:
             self._as_text.update(j for j, cell in filled if not layout.cell_reader.is_plain(cell))
         count = sum(map(words.is_plain_word, layout.sample[0]))
         self._is_wordy = count >= MANY_WORDS and 2 * count > layout.width
+
+    def read_ahead(self, stretches: Iterable[tuple[int, int, bytes]]) -> Iterator[tuple[int, int, Piece | None]]:
+        """Each stretch's start, stop and piece. The next is parsed while the caller works on that one."""
+        with ThreadPoolExecutor(1) as thread:
+            begun = ((start, stop, thread.submit(self.read, data[: stop - start])) for start, stop, data in stretches)
+            current = next(begun, None)
+            while current:
+                (start, stop, piece), current = current, next(begun, None)
+                yield start, stop, piece.result()
 
     def read(self, data: bytes) -> Piece | None:
         layout = self._layout

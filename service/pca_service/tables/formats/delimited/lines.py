@@ -13,6 +13,7 @@ from pca_service.suggestions import suggest
 from pca_service.tables.body import LONGEST_LINE, Body, line_at
 
 _SKIPPING_BYTES = 1 << 16
+_FINISHING_BYTES = 1 << 16  # longer than most lines
 # A quote opens a quoted cell only at the cell's start. Elsewhere, as in 5" pipe, it is just a character.
 _WHOLE_ROWS = rb'(?:(?:(?: *+"(?:[^"]++|"")*+"|(?! *+"))[^%b]*+[%b])+?(?<=\n))*+'
 _CELL_ENDS = b"\n,;\t|"
@@ -26,8 +27,11 @@ def stretches(body: Body, start: int, end: int, size: int, delimiter: str = "") 
     """Cut into about `size` bytes of whole rows. Yields start, stop, and bytes from start to stop or beyond."""
     reach = size
     while start < end:
-        data = _with_doubled_quotes(body.read(start, min(end, start + reach)), delimiter)
-        length = len(data) if start + reach >= end else last_row_end(data, delimiter)
+        stop = min(end, start + reach)
+        if stop < end and reach > _FINISHING_BYTES:  # bytes that end with their last row need no trimming, which copies
+            stop = body.line_end(stop - _FINISHING_BYTES, stop)
+        data = _with_doubled_quotes(body.read(start, stop), delimiter)
+        length = len(data) if stop == end else last_row_end(data, delimiter)
         if length:
             yield start, start + length, data
             start, reach = start + length, size

@@ -26,7 +26,7 @@ from pca_service.tables.vectors import expand_vectors, vector_lengths
 CAREFUL_BYTES = 1 << 16
 BULK_BYTES = 1 << 23
 # Polars uses every core, but is slow to load and pays for each column. It beats simdjson only on large, narrow files.
-_BULK_PAYS_BYTES, _BULK_PAYS_WIDTH = 2 * BULK_BYTES, 1000
+_BULK_PAYS_BYTES, _BULK_PAYS_WIDTH = BULK_BYTES, 1000
 # A column with anything but numbers costs about as much in each piece as this many bytes do to parse.
 _CAREFUL_BYTES_PER_COLUMN = 512
 
@@ -84,8 +84,9 @@ class Pass:
         from pca_service.tables.formats.delimited.bulk import BulkReader
 
         bulk = BulkReader(self._layout, self._keep, unused)
-        for begin, stop, data in lines.stretches(self._body, start, end, BULK_BYTES, self._layout.delimiter):
-            if (found := bulk.read(data[: stop - begin])) is None:
+        stretches = lines.stretches(self._body, start, end, BULK_BYTES, self._layout.delimiter)
+        for begin, stop, found in bulk.read_ahead(stretches):
+            if found is None:
                 yield from self._carefully(begin, stop)
             else:
                 yield from (self._placed if unused else self._offered)(found, begin, stop)
