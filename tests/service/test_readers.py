@@ -22,11 +22,13 @@ from pca_service.operations.fitting.source import TableSource
 from pca_service.registry import model_file
 from pca_service.schemas.options import AnalysisOptions, FitOptions
 from pca_service.schemas.table_options import TableOptions
+from pca_service.tables import missing
 from pca_service.tables.body import Body
 from pca_service.tables.cells import TypedCells
 from pca_service.tables.formats import arrow_cells, arrow_text, json_lines, plain_matrix
 from pca_service.tables.formats import json as json_format
 from pca_service.tables.formats.delimited import bulk, reader, words
+from pca_service.tables.grid import CellGrid
 from pca_service.tables.labels import Labels
 from pca_service.tables.missing import find_sentinels
 from pca_service.tables.rows import FeatureRows
@@ -207,10 +209,10 @@ def test_an_ordinary_file_never_needs_the_careful_reader(wide):
     assert rows == [["'Zoë, or Z'", 1.5, None, "'2024-01-02'"], ["'7 up'", None, 3, None]] * 5000
 
 
-def wordy_table(odd_column, limits=LIMITS):
+def wordy_table(odd_column, limits=LIMITS, note='"red, dark",none'):
     """Forty columns of words, with an id, a measurement, and one more."""
     names = ["id", "x", "odd", *(f"note{j}" for j in range(40))]
-    lines = [f"{row:04},{row % 7},{cell}" + ',"red, dark",none' * 20 for row, cell in enumerate(odd_column)]
+    lines = [f"{row:04},{row % 7},{cell}" + f",{note}" * 20 for row, cell in enumerate(odd_column)]
     content = "\n".join([",".join(names), *lines]).encode()
     return unwrap(Body(content), "text/csv", limits).table(FitOptions(return_scores=True), limits)
 
@@ -220,6 +222,15 @@ def test_a_measurement_that_starts_as_words_is_not_passed_over():
         table = wordy_table(["ND"] * 300 + ["2.5", "1"] * 50)
         with pytest.raises(InvalidCell, match="'ND', not a number"):
             analyse(TableSource(table, LIMITS), AnalysisOptions(), LIMITS, validate=False)
+
+
+@pytest.mark.parametrize("many_words", [1, 99])
+def test_markers_are_found_among_many_columns_of_words(many_words):
+    with mock.patch.object(reader, "CAREFUL_BYTES", 16), mock.patch.multiple(bulk, WIDE=1, MANY_WORDS=many_words):
+        table = wordy_table(["ND", " ND ", '"ND"', "-9", "2.5", "NDA"], note='"red",none')
+        (piece,) = table.pieces(frozenset())
+    assert isinstance(piece.columns, CellGrid)
+    assert Tally.of(piece, ["ND", "-9", "red"]).counts[CellKind.MISSING].tolist() == [0, 0, 4, *[6, 0] * 20]
 
 
 @pytest.mark.parametrize(("max_cells", "holds_all"), [(10**6, True), (20_000, False)])
@@ -253,11 +264,12 @@ def test_arrow_text_read_as_one_array_equals_each_column_read_alone(texts, place
     content = arrow(pa.table(columns, [f"c{j}" for j in range(len(columns))]))
 
     def read(fewest):
-        with mock.patch.object(arrow_text, "_FEWEST_COLUMNS", fewest):
+        with mock.patch.object(arrow_text, "_FEWEST_COLUMNS", fewest), mock.patch.object(missing, "_MANY_COLUMNS", 1):
             table = open_table(content, ARROW_STREAM)
             (piece,) = table.pieces(frozenset())
             cells = {j: list(column.cells) for j, column in piece.columns.items()}
-            return cells_of(table), cells, Tally.of(piece).counts.tolist(), Tally.of(piece).words
+            marked = Tally.of(piece, ["red", "12", "3"]).counts.tolist()
+            return cells_of(table), cells, Tally.of(piece).counts.tolist(), Tally.of(piece).words, marked
 
     assert read(1) == read(99)
 

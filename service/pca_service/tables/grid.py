@@ -1,10 +1,11 @@
 """A piece's odd columns when they may be thousands: one matrix of kinds, and no object for a column until asked."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pca_service.tables.table import CellKind, CellKinds, Column, LazyCells, Piece
 
@@ -19,8 +20,10 @@ class CellGrid(Mapping[int, Column]):
     row: Callable[[int], list[object]]
     """The cells as sent, of every column."""
     column: Callable[[int, slice], list[object]]
+    find: Callable[[Set[str]], NDArray[np.bool]]
+    """(rows, width): which cells are one of these words, spaces aside."""
     nbytes: int
-    """The memory that those two hold."""
+    """The memory that those three hold."""
     positions: frozenset[int] = frozenset()
     """The columns that it offers."""
 

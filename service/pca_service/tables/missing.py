@@ -9,9 +9,12 @@ import numpy as np
 
 from pca_core.arrays import Array
 from pca_service.tables.cells import MINUS_SIGNS
+from pca_service.tables.grid import CellGrid
 from pca_service.tables.table import CellKind, Column, Piece
 
 _TO_PYTHON = str.maketrans("," + MINUS_SIGNS, ".--")
+# From this many columns, searching a whole grid at once is quicker than going through their cells.
+_MANY_COLUMNS = 32
 # The mildest code in common use. -1 and -9 are too often real.
 _MILDEST_SENTINEL = -99
 # A sentinel is at least this many times as far below zero as any real value of its column.
@@ -24,9 +27,15 @@ _is_nines = re.compile(r"-9{2,}(\.9+|\.25)?").fullmatch
 def mark_missing(piece: Piece, na_values: Sequence[str], positions: Iterable[int]) -> Piece:
     """A copy in which the markers are missing: as numbers however written, or as text in the columns given."""
     is_marker = np.isin(piece.numbers, as_numbers(na_values))
-    numbers = np.where(is_marker, np.nan, piece.numbers)
-    columns, words = dict(piece.columns), set(na_values)
-    for position in columns.keys() & set(positions):
+    numbers, words = np.where(is_marker, np.nan, piece.numbers), set(na_values)
+    if not (wanted := [position for position in positions if position in piece.columns]):
+        return replace(piece, numbers=numbers)
+    if isinstance(grid := piece.columns, CellGrid) and len(wanted) >= _MANY_COLUMNS:
+        is_marker |= grid.find(words) & (grid.kinds >= CellKind.MISSPELT.value)
+        kinds = np.where(is_marker, np.uint8(CellKind.MISSING), grid.kinds)
+        return replace(piece, numbers=numbers, columns=replace(grid, kinds=kinds))
+    columns = dict(piece.columns)
+    for position in wanted:
         cells, kinds = list(columns[position].cells), columns[position].kinds.copy()
         odd = np.flatnonzero(kinds >= CellKind.MISSPELT).tolist()
         marked = [row for row in odd if str(cells[row]).strip() in words]

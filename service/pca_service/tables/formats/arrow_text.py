@@ -1,12 +1,14 @@
 """Many columns of text, read as one array: what Arrow and Python pay for each column is most of their cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 from pca_service.tables.formats import arrow_cells
@@ -56,6 +58,11 @@ class JoinedText:
         used, order = np.unique(self._places[columns, rows], return_inverse=True)
         return list(map(self._values.take(used).to_pylist().__getitem__, order.tolist()))
 
+    def find(self, words: Set[str]) -> NDArray[np.bool]:
+        """(columns, rows): which cells are one of these."""
+        found = pc.is_in(pc.utf8_trim_whitespace(self._values), pa.array(list(words), pa.large_string()))
+        return np.asarray(found.to_numpy(zero_copy_only=False).take(self._places))
+
     @property
     def nbytes(self) -> int:
         return int(self._values.nbytes + self._places.nbytes)
@@ -81,4 +88,12 @@ def as_grid(numbers: Array, text: JoinedText, positions: Sequence[int], others: 
     def column(position: int, rows: slice) -> list[object]:
         return list(others[position].cells[rows]) if position in others else text.cells(joined_at[position], rows)
 
-    return CellGrid(kinds, row, column, text.nbytes, frozenset([*positions, *others]))
+    def find(words: Set[str]) -> NDArray[np.bool]:
+        found = np.zeros(kinds.shape, bool, order="F")
+        found.T[positions] = text.find(words)
+        for position, other in others.items():
+            if (other.kinds >= CellKind.MISSPELT).any():
+                found[:, position] = [str(cell).strip() in words for cell in other.cells]
+        return found
+
+    return CellGrid(kinds, row, column, find, text.nbytes, frozenset([*positions, *others]))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 from pca_service.tables.body import count_byte
@@ -95,8 +96,9 @@ class BulkReader:
         numbers, kinds = numbers.reshape(-1, split.stride), kinds.reshape(-1, split.stride)
         if any(any(split.column(j, slice(None))) for j in range(layout.width, layout.cells_per_line)):
             return None
-        grid = CellGrid(kinds[:, : layout.width], split.row, split.column, split.nbytes)
-        return self._piece(numbers[:, : layout.width], grid)
+        used = slice(layout.width)
+        grid = CellGrid(kinds[:, used], split.row, split.column, lambda some: split.find(some)[:, used], split.nbytes)
+        return self._piece(numbers[:, used], grid)
 
     def _piece(self, numbers: Array, grid: CellGrid) -> Piece:
         return Piece(numbers, grid.with_odd_columns().including(self._keep) or {})
@@ -178,7 +180,11 @@ class BulkReader:
         def column(position: int, some_rows: slice) -> list[object]:
             return _fetch(cells, range(position, len(cells), stride), some_rows)
 
-        return self._piece(numbers, CellGrid(kinds, row, column, len(marked) + _VIEW_BYTES * len(cells)))
+        def find(some: Set[str]) -> NDArray[np.bool]:
+            found = _on_all_cores(cells, pl.first().str.strip_chars().is_in(list(some)).fill_null(False))
+            return found.to_numpy().reshape(rows, stride)[:, : layout.width]
+
+        return self._piece(numbers, CellGrid(kinds, row, column, find, len(marked) + _VIEW_BYTES * len(cells)))
 
 
 def _parse(data: bytes, schema: Mapping[str, Any], **dialect: Any) -> pl.DataFrame | None:

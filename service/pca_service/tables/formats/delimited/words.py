@@ -1,9 +1,10 @@
 """Rows that are mostly words. A cell's first two bytes show that it is text, so only the other cells need parsing."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from string import ascii_letters
+from string import ascii_letters, digits
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,10 +54,27 @@ class SplitRows:
     def column(self, position: int, rows: slice) -> list[object]:
         return self._cells(range(position, len(self.starts) - 1, self.stride)[rows])
 
+    def find(self, words: Set[str]) -> NDArray[np.bool]:
+        """(rows, stride): which cells are one of these. Their first byte rules most of them out."""
+        codes, starts = np.frombuffer(self.data, np.uint8), self.starts[:-1]
+        may_start = np.ones(256, bool)
+        may_start[list(f"{ascii_letters}{digits}{self.delimiter.strip()}\n".encode())] = False
+        may_start[[word.encode()[0] for word in words if word]] = True
+        found: NDArray[np.bool] = may_start.take(codes.take(starts + (codes.take(starts) == _QUOTE)))
+        if found.any():
+            cells = self.as_lines(np.flatnonzero(found)).split(b"\n")[:-1]
+            matches = {cell for cell in set(cells) if _unquoted(cell) in words}
+            found[found] = np.fromiter(map(matches.__contains__, cells), bool)
+        return found.reshape(-1, self.stride)
+
     def _cells(self, places: range) -> list[object]:
         starts, ends = (self.starts[places.start + i : places.stop + i : places.step].tolist() for i in (0, 1))
-        cells = [self.data[start : end - 1].decode().strip() for start, end in zip(starts, ends, strict=False)]
-        return [cell[1:-1].replace('""', '"').strip() if cell[:1] == '"' else cell for cell in cells]
+        return [_unquoted(self.data[start : end - 1]) for start, end in zip(starts, ends, strict=False)]
+
+
+def _unquoted(written: bytes) -> str:
+    cell = written.decode().strip()
+    return cell[1:-1].replace('""', '"').strip() if cell[:1] == '"' else cell
 
 
 def is_plain_word(cell: str) -> bool:
