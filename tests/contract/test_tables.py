@@ -221,6 +221,13 @@ def test_polars_files_tensors_and_unusual_labels(client):
         assert summary["index"] == list(map(str, labels.to_pylist()))
 
 
+def test_periods_label_rows_as_pandas_shows_them(client):
+    for frequency in ["Y-JUN", "Q-MAR", "2M", "W-SUN", "W-FRI", "D", "h", "min", "s"]:
+        periods = pd.period_range("1969-12-30", periods=5, freq=frequency)
+        summary = client.fit(parquet(pa.table(FRAME.set_axis(periods))), PARQUET, return_scores=True)
+        assert summary["index"] == list(map(str, periods))
+
+
 @pytest.mark.parametrize("charset", ["windows-1252", "utf-16"])
 def test_a_declared_charset_is_honoured(client, charset):
     assert_clean(client.fit(("é" + CLEAN).encode(charset), f"text/csv; charset={charset}"), ["éa", "b", "c"])

@@ -17,6 +17,7 @@ from pca_core.arrays import Array
 from pca_service.errors import InvalidTable, UnreadableBody, shorten
 from pca_service.limits import Limits
 from pca_service.tables.cells import NOT_TEXT, TypedCells
+from pca_service.tables.formats import periods
 from pca_service.tables.table import CellKind, CellKinds, Column, LazyCells
 from pca_service.tables.vectors import ragged_column
 
@@ -132,11 +133,13 @@ def read_column(array: Any, limits: Limits, format_name: str) -> tuple[Array, Co
     return read_as_text(array, format_name)
 
 
-def read_as_text(array: Any, format_name: str) -> tuple[Array, Column]:
-    """Dates, bytes and whatever else can only be a label."""
+def read_as_text(array: Any, format_name: str, frequency: str | None = None) -> tuple[Array, Column]:
+    """Dates, bytes and whatever else can only be a label. With a `frequency`, they are pandas' periods."""
 
     def fetch(rows: slice) -> list[object]:
         with reading(format_name):
+            if frequency:
+                return [n if n is None else periods.as_text(n, frequency) for n in array[rows].to_pylist()]
             return _texts(array[rows])
 
     def characters() -> int:

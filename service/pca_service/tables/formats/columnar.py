@@ -16,7 +16,7 @@ from pca_core.sparse import SparseRows
 from pca_service.errors import InvalidTable, LimitExceeded
 from pca_service.limits import Limits
 from pca_service.tables.body import Body
-from pca_service.tables.formats import Frame, arrow_cells
+from pca_service.tables.formats import Frame, arrow_cells, periods
 from pca_service.tables.formats.arrow_cells import reading
 from pca_service.tables.formats.arrow_text import JoinedText, as_grid
 from pca_service.tables.sparse import sparse_table
@@ -125,9 +125,13 @@ class _Fields:
         self._format_name, self._limits, self._types, self.lengths = format_name, limits, schema.types, lengths
         self.starts = [0, *accumulate(lengths.get(j, 1) for j in range(len(schema)))]
         # Integers under an extension type, such as pandas' periods, are codes and not quantities.
-        self._coded = {j for j, field in enumerate(schema) if b"ARROW:extension:name" in (field.metadata or ())}
+        self._coded = {
+            j: periods.frequency_of(field)
+            for j, field in enumerate(schema)
+            if b"ARROW:extension:name" in (field.metadata or ()) or isinstance(self._types[j], pa.ExtensionType)
+        }
         self._plain = {j for j, kind in enumerate(self._types) if types.is_integer(kind) or kind in _FLOATS}
-        self._plain -= self._coded
+        self._plain -= self._coded.keys()
         self._kinds = cache(partial(_kinds, self._types))
         self.not_plain = len(schema) - len(self._plain)
         rest = {j: kind for j, kind in enumerate(self._types) if j not in self._plain and j not in self._coded}
@@ -170,7 +174,7 @@ class _Fields:
         if field in self.lengths:
             return arrow_cells.read_vectors(array, self.lengths[field])
         if field in self._coded:
-            return arrow_cells.read_as_text(array, self._format_name)
+            return arrow_cells.read_as_text(array, self._format_name, self._coded[field])
         return arrow_cells.read_column(array, self._limits, self._format_name)
 
     def _span(self, first: int, last: int) -> range:
