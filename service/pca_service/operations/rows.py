@@ -96,7 +96,7 @@ def new_rows(
     if table.is_open_ended:
         table = with_model_width(table, stored.columns, limits)
     missing: str = options.missing or (may_default and stored.history.fills) or "error"
-    labels = Labels(table, options.index_column or _remembered_index(table, stored), limits)
+    labels = Labels(table, options.index_column or stored.columns.index_among(table.names), limits)
     positions = feature_positions(table, stored.columns, labels.columns, with_target=False)
     may_lack = 0 if missing == "error" else len(positions)
     preprocess, markers = stored.columns.preprocess, stored.columns.markers(options.na_values)
@@ -135,8 +135,3 @@ def filling(model: Model, missing: str) -> Repair:
         mean = model.fitted_mean
         return lambda matrix, absent: np.where(absent, mean, matrix)
     return lambda matrix, absent: estimate(model, matrix)
-
-
-def _remembered_index(table: Table, stored: StoredModel) -> str | None:
-    name = stored.columns.index_column
-    return name if name and table.names and Names(table.names).find(name) is not None else None

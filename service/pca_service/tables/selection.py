@@ -176,13 +176,6 @@ class Selection:
         return f"Write a plain number, with no unit or currency sign: {otherwise}", []
 
 
-def whole_matrix(
-    table: Table, positions: Sequence[int], may_lack: int = 0, advice: str = "", na_values: Sequence[str] = ()
-) -> Rows | None:
-    """See `Selection.whole`. A sparse table's bad cell is raised here, unless it is a gap that may be repaired."""
-    return Selection(table, positions, may_lack, advice, na_values).whole()
-
-
 def _all_usable(values: NDArray[np.floating[Any]]) -> bool:
     """With no copy, whatever the array's size and strides. NaN spreads to both ends."""
     if values.flags.forc:

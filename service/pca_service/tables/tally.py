@@ -64,7 +64,7 @@ class Tally:
 
     @classmethod
     def of_matrix(cls, table: Table) -> "Tally":
-        """For a table that has a `matrix`, with no pass over it. It counts no gaps there: `whole_matrix` finds them."""
+        """For a table that has a `matrix`, with no pass over it. `Selection.whole` finds any gaps there."""
         counts, words = cls.none(table.width).counts, {}
         counts[CellKind.NUMBER] = table.n_rows or 0
         for position, column in (table.beside or {}).items():

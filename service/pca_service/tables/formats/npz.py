@@ -67,7 +67,8 @@ class _Arrays:
             shape, fortran_order, dtype = read_header(member)
             size = self._archive.getinfo(member.name).file_size - member.tell()
             if dtype.kind not in "fiubcSU" or not dtype.itemsize:
-                raise InvalidTable(f"The npz file's {name} is of {shorten(str(dtype))}. Convert it with astype(float).")
+                advice = "Convert numbers with astype(float), and names with astype(str)."
+                raise InvalidTable(f"The npz file's {name} is of {shorten(str(dtype))}. {advice}")
             if math.prod(shape) * dtype.itemsize != size or math.prod(shape) > most:
                 raise sparse.damaged(f"its {name} has the wrong size")
             array = np.empty(math.prod(shape), dtype)
