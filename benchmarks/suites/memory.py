@@ -111,4 +111,7 @@ def _three_at_once(server: Ours, prepare: Callable[[], Request]) -> Row:
     server.reset_peak()
     with ThreadPoolExecutor(3) as pool:
         seconds = seconds_for(lambda: list(pool.map(Request.send, [request] * 3)))
-    return Row({"Time": duration(seconds)}, [Goal(server.peak_mb(), " MB", at_most=SMALL_MB * 2**20 / 1e6)])
+    return Row(
+        {"Time": duration(seconds), "After": f"{server.resident_mb():,.0f} MB"},
+        [Goal(server.peak_mb(), " MB", at_most=SMALL_MB * 2**20 / 1e6)],
+    )

@@ -16,7 +16,7 @@ import uvicorn
 from pydantic import ValidationError
 from uvicorn.supervisors import Multiprocess
 
-from pca_service import machine, workers
+from pca_service import heap, machine, workers
 from pca_service.config import Config, is_bucket
 from pca_service.errors import StoreRefused
 from pca_service.limits import variable_name
@@ -47,15 +47,14 @@ def main() -> None:
 
 
 def _start_worker(config: Config, counters: workers.SharedFile) -> "ASGIApp":
+    heap.share_heap()
     from pca_service.app import create_app
-    from pca_service.tables.body import RECYCLED_BYTES
 
     app = create_app(config, counters)
     workers.stop_with_parent()
     tempfile.gettempdir()  # settled now: asked first when TMPDIR is full, it would choose another folder for good
     # While a thread computes, the event loop waits this long for each turn; the default is 5 ms.
     sys.setswitchinterval(0.0005)
-    bytes(RECYCLED_BYTES)  # glibc recycles blocks up to the size of the largest that it has seen freed
     gc.freeze()  # what start-up made is never garbage, and looking it over would stall requests
     return app
 

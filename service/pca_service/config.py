@@ -146,6 +146,11 @@ class Config(Limits, BaseSettings):
         return self.memory_mb / self.workers
 
     @property
+    def idle_bytes(self) -> float:
+        """What a worker may hold when large work starts, and still have room for it."""
+        return (_BASE_MB + self.cache_mb) * MEGABYTE
+
+    @property
     def limits(self) -> Limits:
         return Limits(**self.model_dump(include=set(Limits.model_fields)))
 

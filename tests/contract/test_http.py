@@ -9,8 +9,10 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
 
+from tests.files import npy
 from tests.server import Client, eventually, free_port, ok, refused, serving
 
 ROWS = [[1, 2], [2, 4.5], [3, 5.5], [7, 1]]
@@ -22,7 +24,7 @@ H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: A
 @pytest.fixture(scope="module")
 def deployed():
     flags = ("--root-path", "/pca", "--cors-origins", f"https://other.example,{PAGE}", "--keep-alive", 1)
-    with serving("memory", *flags) as server:
+    with serving("memory", *flags, "--max-json-mb", 2) as server:  # so larger bodies go to disk
         yield server
 
 
@@ -48,6 +50,21 @@ def test_a_request_that_offers_an_upgrade_keeps_its_body(server, step):
             for start in range(0, len(request), step):
                 connection.sendall(request[start : start + step])
             assert read_reply(connection)[1]["n_components"] == k
+
+
+@pytest.mark.parametrize("place", ["memory", "disk"])
+def test_a_large_body_ends_where_the_next_request_begins(server, deployed, rng, place):
+    server = server if place == "memory" else deployed
+    rows = rng.normal(size=(100_000, 3)) * [3, 2, 1]
+    head = b"POST /explained-variance?scaling=none HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n%s\r\n"
+    first, second = npy(rows), npy(2 * rows)
+    with connect(server) as abandoned:
+        abandoned.sendall(head % (len(first), b"") + first[: len(first) // 2])
+    with connect(server) as connection, connection.makefile("rb") as replies:
+        connection.sendall(head % (len(first), b"") + first + head % (len(second), b"Connection: close\r\n") + second)
+        found = [json.loads(line)["eigenvalues"] for line in replies if line.startswith(b"{")]
+    expected = np.linalg.eigvalsh(np.cov(rows.T))[::-1]
+    np.testing.assert_allclose(found, [expected, 4 * expected])
 
 
 @pytest.mark.parametrize(

@@ -65,8 +65,12 @@ def test_an_acknowledged_model_survives_a_kill_and_a_damaged_one_fails_alone(tmp
 
 
 def test_a_write_that_finds_no_room_is_a_507_and_harms_nothing(tmp_path, rng):
-    with serving(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))) as server:
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, 10**5))
+
+    with serving(tmp_path, "--max-json-mb=1", preexec_fn=limit_files) as server:
         kept = server.client.fit(ROWS)
+        refused(server.client.send_table("/fit", npy(np.zeros((10**6, 2))), NPY), 507)  # while it is still being sent
         refused(server.client.send_table("/fit", rng.normal(size=(200, 150))), 507)
         assert [entry["model_id"] for entry in server.client.read("/models")["models"]] == [kept["model_id"]]
         assert not list((tmp_path / ".drafts").iterdir())
@@ -312,6 +316,9 @@ def test_a_stalled_client_is_dropped(rng):
     rows = npy(rng.normal(size=(300_000, 10)))
     with serving("memory", "--max-heavy=1", "--max-queue=0", "--client-timeout=1") as server:
         with upload_begun(server, 10**7) as connection:
+            assert b" 408 " in connection.recv(4096)
+        with upload_begun(server, 10**7) as connection:
+            connection.sendall(bytes(10**6))
             assert b" 408 " in connection.recv(4096)
         model = server.client.fit(rows, NPY)["model_id"]
         with upload_begun(server, len(rows), f"/transform?model_id={model}") as never_read:

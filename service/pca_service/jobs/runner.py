@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pca_core.interruption import on_checkpoint
+from pca_service import heap
 from pca_service.blas import BlasThreads
 from pca_service.config import Config
 from pca_service.errors import Busy
@@ -39,7 +40,7 @@ class JobRunner:
         self._accepted: dict[str, _Accepted] = {}
         self._accepting = threading.Lock()
         self._stopping = False
-        self._is_remote = registry.is_remote
+        self._is_remote, self._idle_bytes = registry.is_remote, config.idle_bytes
 
     def submit(self, options: SubmitOptions, job_id: str) -> Job:
         """Raises Conflict if there is a job with this id."""
@@ -97,6 +98,7 @@ class JobRunner:
         with held, contextlib.suppress(JobEnded):
             try:
                 report(0)
+                heap.trim_above(self._idle_bytes)
                 on_checkpoint.set(partial(report, 0))
                 with work(report) as outcome:
                     on_checkpoint.set(self._require_running)  # a report would wait for the end that is about to begin

@@ -12,10 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from pca_service.heap import RECYCLED_BYTES
+
 # Up to this size a body is worth holding in memory, even beside a copy of its table.
 MEMORY_BYTES = 64 << 20
-# Below this size malloc hands back memory that it has used before, which is quicker than fresh pages.
-RECYCLED_BYTES = 24 << 20
 STEP_BYTES = 1 << 20
 LONGEST_LINE = 1 << 24
 _SHORT_BYTES = 4096

@@ -93,6 +93,7 @@ def _model_of(receipt: Receipt, name: str, exchange: Exchange) -> StoredModel | 
     is_done = receipt.is_done()  # asked first: a model is stored before its receipt says so
     with contextlib.suppress(ModelNotFound, DamagedModel):
         if (stored := exchange.services.registry.get(name, exchange.limits)).history.receipt == receipt.mark:
+            exchange.services.registry.confirm(name)
             return stored
     if is_done:
         raise ModelNotFound(

@@ -16,6 +16,7 @@ from typing import Self, TypeVar
 from starlette.types import Receive
 
 from pca_core.interruption import on_checkpoint
+from pca_service import heap
 from pca_service.blas import BlasThreads
 from pca_service.config import Config
 from pca_service.errors import Busy, ClientGone
@@ -78,7 +79,7 @@ class Scheduler:
         self.light = Lane(LIGHT_PLACES, _MOST_WAITING_FOR_LIGHT, config.max_wait)
         self.heavy = Lane(config.max_heavy, config.max_queue, config.max_wait)
         self.remote = Lane(REMOTE_PLACES, _MOST_WAITING_FOR_LIGHT, config.max_wait)
-        self.blas = blas
+        self.blas, self.idle_bytes = blas, config.idle_bytes
         self.pauses_left = min(_MOST_PAUSED, int(config.worker_mb / _MB_FOR_EACH_PAUSED))
         self._light_bytes = config.max_json_mb * MEGABYTE * _LIGHT_BODY_SHARE
         self.threads = ThreadPoolExecutor(LIGHT_PLACES + REMOTE_PLACES + config.max_heavy + self.pauses_left)
@@ -143,6 +144,8 @@ class Turn:
         self._lane = lane
         if lane in self._borrows_in:
             self._scheduler.blas.lend()
+        if lane is self._scheduler.heavy:
+            heap.trim_above(self._scheduler.idle_bytes)
 
     def _leave(self) -> None:
         if self._lane in self._borrows_in:
