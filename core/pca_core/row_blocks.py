@@ -65,6 +65,8 @@ class RowBlock:
         if vectors.dtype == np.float32:
             return self._quick.as_scipy() if isinstance(self._quick, _Packed) else self._quick
         if isinstance(rows, SparseRows):
+            if isinstance(self._quick, _Packed) and rows.values.dtype == np.float32 and not shift.any():
+                return self._quick.as_scipy()  # which has lost no digit, and which SciPy widens
             rows = rows.less(shift) if shift.any() else rows.with_values(_as_float64(rows.values))
             return rows.for_product(vectors.shape[1])
         return rows - shift if shift.any() else _as_float64(rows)

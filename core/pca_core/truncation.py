@@ -29,7 +29,7 @@ _FLOAT32_GAP, _FLOAT32_NOISE = 1e-4, 1e-6
 _TIED = 1e-5
 _NO_VARIANCE = 1e-11  # of the largest eigenvalue: the products' rounding would show in whitened scores
 _DIRECT_STEP = 64
-_PRODUCT_CELLS = 1 << 21
+_PRODUCT_CELLS = 1 << 20
 
 
 @np.errstate(all="ignore")
@@ -138,7 +138,7 @@ class _Table:
     def _to_features(self, scores: Floats) -> Array:
         """Zᵀ @ scores in float64, a few at a time, since every block at work holds a product of the result's size."""
         result = np.empty((scores.shape[1], len(self._centre)))
-        step = max(_WIDE_BLOCK, _PRODUCT_CELLS // len(self._centre))
+        step = max(_NARROW_BLOCK, _PRODUCT_CELLS // len(self._centre))
         for some in (slice(start, start + step) for start in range(0, len(result), step)):
             result[some] = self._transposed_times(scores[:, some].astype(np.float64, order="C")).T
         return result.T
