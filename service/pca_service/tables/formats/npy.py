@@ -4,6 +4,7 @@ import io
 import math
 import mmap
 import threading
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -18,21 +19,31 @@ from pca_service.tables.dense import dense_table
 from pca_service.tables.formats import Chunks, Frame
 from pca_service.tables.table import Table
 
+Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
+
 _LONGEST_HEADER = 1 << 14
 # Some releases of Python 3.11 fail now and then when two threads parse source at once.
 _PARSING = threading.Lock()
 
 
-def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(stream: IO[bytes]) -> Header:
     """The shape, whether the order is Fortran's, and the dtype. The stream is left where the values begin."""
-    head = io.BytesIO(stream.read(_LONGEST_HEADER))
+    head = stream.read(_LONGEST_HEADER)
+    text_start = 10 if head[6:7] == b"\1" else 12  # after the magic, the version and the text's length
+    end = text_start + int.from_bytes(head[8:text_start], "little")
+    header = _parse_header(head[:end])
+    stream.seek(end)
+    return header
+
+
+@lru_cache(maxsize=64)  # callers repeat their shapes, and parsing one takes longer than transforming a row
+def _parse_header(head: bytes) -> Header:
+    file = io.BytesIO(head)
     try:
         with _PARSING:
-            header = (npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0)(head)
+            return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
     except Exception:  # the header is Python source, which can fail to parse in many ways
         raise UnreadableBody("The npy header is truncated or damaged. Save the array with numpy.save.") from None
-    stream.seek(head.tell())
-    return header
 
 
 def view(data: bytes | mmap.mmap) -> NDArray[Any]:
