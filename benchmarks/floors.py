@@ -9,18 +9,16 @@ import polars as pl
 from simdjson import Parser
 from threadpoolctl import ThreadpoolController
 
+from benchmarks.peers.bare_socket import RUN_BYTES
 from benchmarks.servers import Reference
 from benchmarks.tables import to_json
 
-RUN_BYTES = 1 << 18  # simdjson is quicker on text that stays in the cache than on a whole large document
 _BLAS = ThreadpoolController()
 
 
 def json_transform(reference: Reference, rows: np.ndarray) -> Callable[[], bytes]:
     """simdjson, the product and orjson."""
-    scaler, pca = reference.pipeline
-    weights = np.ascontiguousarray((pca.components_ / scaler.scale_).T)
-    offset, parsed = scaler.mean_ @ weights, _parser(rows)
+    (weights, offset), parsed = reference.projection().values(), _parser(rows)
 
     @_BLAS.wrap(limits=1)
     def work() -> bytes:

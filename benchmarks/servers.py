@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 import orjson
+from sklearn.pipeline import Pipeline
 
 from benchmarks.client import HOST, Request
 from benchmarks.peers import pipelines
@@ -27,6 +29,13 @@ class Reference(NamedTuple):
     @classmethod
     def of(cls, rows: np.ndarray, model_id: str = "reference") -> Self:
         return cls(model_id, rows, pipelines.fit(rows, components_for(rows.shape[1])))
+
+    def projection(self) -> dict[str, np.ndarray]:
+        """Scores are `rows @ weights - offset`. The pipeline may be a bare PCA."""
+        pca = self.pipeline[-1] if isinstance(self.pipeline, Pipeline) else self.pipeline
+        mean, scale = (pca.mean_, 1) if pca is self.pipeline else (self.pipeline[0].mean_, self.pipeline[0].scale_)
+        weights = np.ascontiguousarray((pca.components_ / scale).T)
+        return {"weights": weights, "offset": mean @ weights}
 
     def require_fit(self, who: str, summary: dict[str, Any]) -> None:
         expected = self.pipeline[-1].explained_variance_ratio_
@@ -137,9 +146,18 @@ class Lean(Plain):
     module = "lean"
 
     def add_model(self, reference: Reference) -> None:
-        scaler, pca = reference.pipeline
-        weights = (pca.components_ / scaler.scale_).T
-        np.savez(self.registry / reference.model_id, weights=weights, offset=scaler.mean_ @ weights)
+        np.savez(self.registry / reference.model_id, **reference.projection())
+
+
+class BareSocket(Lean):
+    """It holds one model."""
+
+    name = "A bare socket"
+
+    def spawn(self) -> None:
+        # As in the service, BLAS's threads stop spinning soon, and leave the client a core.
+        variables = {"MODELS": self.registry, "OPENBLAS_THREAD_TIMEOUT": 18}
+        self.launch(sys.executable, "-m", "benchmarks.peers.bare_socket", self.port, **variables)
 
 
 class BentoML(Server):

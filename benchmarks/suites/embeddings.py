@@ -2,33 +2,18 @@
 that it neither scales nor converts. The bare socket is a floor: it only receives, multiplies and sends."""
 
 import io
-import sys
 from dataclasses import replace
 
 import numpy as np
 from sklearn.decomposition import PCA
 
-from benchmarks.processes import ROOT
 from benchmarks.report import Goal, Report, Row
-from benchmarks.servers import Fleet, Ours, Plain, Reference, Server, with_memory
+from benchmarks.servers import BareSocket, Fleet, Ours, Plain, Reference, with_memory
 from benchmarks.tables import require_close
 from benchmarks.timing import latencies
 
 FLOAT32_ERROR = 1e-5
-
-
-class BareSocket(Server):
-    name = "A bare socket"
-
-    def __init__(self, pca: PCA, rows: np.ndarray) -> None:
-        super().__init__()
-        weights = np.ascontiguousarray(pca.components_.T)
-        np.savez(self.folder / "work.npz", weights=weights, offset=pca.mean_ @ weights, rows=np.zeros_like(rows))
-
-    def spawn(self) -> None:
-        script = ROOT / "benchmarks/peers/bare_socket.py"
-        # As in the service, BLAS's threads stop spinning soon, and leave the client a core.
-        self.launch(sys.executable, script, self.port, self.folder / "work.npz", OPENBLAS_THREAD_TIMEOUT=18)
+TURNS_PER_ROUND = 3  # the margin above the floor is small beside the machine's drift
 
 
 def run(report: Report) -> None:
@@ -56,17 +41,18 @@ def _compare(report: Report, fleet: Fleet, count: int, width: int, k: int) -> Ro
     ours.post("/fit", fitted, "npy", model_id=model_id, scaling="none", n_components=k).send()
     plain.add_model(Reference(model_id, fitted, pca))
     request = ours.post("/transform", rows, "npy", model_id=model_id, dtype="float32")
-    with BareSocket(pca, rows) as bare:
+    with BareSocket() as bare:
+        bare.start().add_model(Reference(model_id, fitted, pca))
         requests = {
             ours.name: replace(request, accept=request.content_type),
             plain.name: plain.transform(model_id, rows, "npy"),
-            bare.name: replace(request, port=bare.start().port),
+            bare.name: bare.transform(model_id, rows, "npy"),
         }
         for name, request in requests.items():
             require_close(name, np.load(io.BytesIO(request.send())), expected, FLOAT32_ERROR)
         ours.reset_peak()
         plain.reset_peak()
-        timings = with_memory([ours, plain], latencies(requests, report.rounds))
+        timings = with_memory([ours, plain], latencies(requests, TURNS_PER_ROUND * report.rounds))
     goals = [
         Goal(timings[server.name].speedup_over(timings[plain.name]), f"x as fast, {server.name}", at_least=3)
         for server in (ours, bare)

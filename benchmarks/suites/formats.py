@@ -1,17 +1,17 @@
 """Every other format, sent to us and to FastAPI + scikit-learn, which reads CSV and records with pandas. Binary formats
-are answered in kind, and text in JSON. Tall npy also goes to the hand-written NumPy peer. The floor of a large CSV is
-Polars only reading it."""
+are answered in kind, and text in JSON. Tall npy also goes to the hand-written NumPy peer. Large tall tables have the
+bare socket as a floor, and a large CSV also has Polars only reading it."""
 
 import numpy as np
 
 from benchmarks import floors
 from benchmarks.report import Goal, Report, Row
-from benchmarks.servers import Fleet, Lean, Ours, Plain, Reference
+from benchmarks.servers import BareSocket, Fleet, Lean, Ours, Plain, Reference
 from benchmarks.tables import NULL_CELL, gaps, sample_rows
 from benchmarks.timing import latencies
 
 BINARY, CSV = ("npy", "Arrow", "Parquet"), ("CSV", "CSV with labels", "CSV with gaps")
-LARGE_BYTES = 10_000_000
+LARGE_BYTES, TINY_ROWS = 10_000_000, 150
 POLARS = "Polars, only reading"
 
 
@@ -23,7 +23,7 @@ def run(report: Report) -> None:
         (report.scaled(61_803), 37, 3): (*BINARY, *CSV),
         (medium, 100, 17): ("JSON with one null", "JSON records"),
         (60, wide, 17): ("npy", "JSON", "CSV", "Parquet"),
-        (150, 4, 17): CSV[:2],
+        (TINY_ROWS, 4, 17): CSV[:2],
     }
     for (count, width, decimals), forms in plan.items():
         with Fleet(_reference(sample_rows(count, width).round(decimals), "CSV with gaps" in forms)) as fleet:
@@ -41,7 +41,8 @@ def _reference(rows: np.ndarray, has_gaps: bool) -> Reference:
 
 def _compare(report: Report, fleet: Fleet, operation: str, form: str) -> Row:
     reference, (count, width) = fleet.reference, fleet.reference.rows.shape
-    servers = fleet.installed(Ours, Plain, *[Lean] * (form == "npy" and count > width))
+    has_floor = form in BINARY + CSV and count > max(width, TINY_ROWS)
+    servers = fleet.installed(Ours, Plain, *[Lean] * (has_floor and form == "npy"), *[BareSocket] * has_floor)
     if operation == "Fit":
         work = {server.name: server.checked_fit(reference, form) for server in servers}
     else:
@@ -50,9 +51,11 @@ def _compare(report: Report, fleet: Fleet, operation: str, form: str) -> Row:
         work[POLARS] = floors.csv_reading(body)
     timings = latencies(work, report.rounds)
     ours = timings[Ours.name]
-    goals = [Goal(ours.speedup_over(timings[Plain.name]), "x as fast", at_least=2.5 if count == 150 else 3)]
+    goals = [Goal(ours.speedup_over(timings[Plain.name]), "x as fast", at_least=2.5 if count == TINY_ROWS else 3)]
     if POLARS in timings:
         goals.append(Goal(timings[POLARS].speedup_over(ours), "x Polars' time", at_most=2))
     if Lean.name in timings:
         goals.append(Goal(ours.speedup_over(timings[Lean.name]), "x the hand-written", at_least=3))
+    if has_floor:
+        timings["The floor's ratio"] = f"{timings[BareSocket.name].speedup_over(timings[Plain.name]):.3g}x"
     return Row(timings, goals)

@@ -1,6 +1,7 @@
 """JSON requests. Each server has one worker and no access log; our metrics are on and the peers' are off. The goals
 are against the fastest ready-made peer, and then against the hand-written NumPy one. The floor is the bare parse,
-product and write, in process on one core. Each fit has fresh servers, and MLServer cannot fit."""
+product and write, in process on one core. The bare socket does the same for a request. Each fit has fresh servers, and
+MLServer cannot fit."""
 
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from benchmarks import floors
 from benchmarks.chart import draw_speedups
 from benchmarks.processes import ROOT
 from benchmarks.report import Failure, Goal, Report, Row, duration
-from benchmarks.servers import BentoML, Fleet, Lean, MLServer, Ours, Plain, Reference
+from benchmarks.servers import BareSocket, BentoML, Fleet, Lean, MLServer, Ours, Plain, Reference
 from benchmarks.tables import sample_rows
 from benchmarks.timing import Timing, latencies, throughputs
 
@@ -53,7 +54,7 @@ def _under_load(
 
 
 def _large(report: Report, fleet: Fleet, rows: np.ndarray) -> Row:
-    servers = fleet.installed(Ours, *READY_MADE, Lean)
+    servers = fleet.installed(Ours, *READY_MADE, Lean, BareSocket)
     work = {server.name: server.checked_transform(fleet.reference, rows) for server in servers}
     timings = latencies(work | {FLOOR: floors.json_transform(fleet.reference, rows)}, report.rounds)
     return Row(timings | fleet.absent, _goals(timings, 3))
@@ -61,10 +62,10 @@ def _large(report: Report, fleet: Fleet, rows: np.ndarray) -> Row:
 
 def _fit(report: Report, reference: Reference) -> Row:
     with Fleet() as fleet:
-        servers = fleet.installed(Ours, Plain, BentoML, Lean)
+        servers = fleet.installed(Ours, Plain, BentoML, Lean, BareSocket)
         work = {server.name: server.checked_fit(reference, "JSON") for server in servers}
         timings = latencies(work | {FLOOR: floors.json_fit(reference.rows)}, report.rounds)
-        ours, *others = (server.peak_mb() for server in servers)
+        ours, *others = (server.peak_mb() for server in servers[:-1])
     memory = {"Our memory": f"{ours:,.0f} MB", "Best peer's memory": f"{min(others):,.0f} MB"}
     return Row(timings | fleet.absent | memory, _goals(timings, 3))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pca_core.arrays import Array
+from pca_service.tables.formats.plain_matrix import plain_matrix
 from pca_service.tables.table import EXACT_INTEGERS, CellKind, Column, Piece
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "#N/A", "?", "-", ".")
@@ -140,6 +141,8 @@ class TextCells(CellReader):
             return None
         if self.decimal == ",":
             cells = [cell.replace(",", ".") for cell in cells]
+        if (matrix := plain_matrix(f"[[{','.join(cells)}]]".encode())) is not None:  # far quicker on long numbers
+            return matrix[0].copy()
         try:
             return np.array(cells, np.float64)
         except ValueError:
