@@ -20,6 +20,8 @@ _LARGE_SHARES = {
     "max_labels": 1 / 128,
     "max_eigen_size": 1 / 4,
 }
+_FLOAT_BYTES = 8
+_CHARACTERS_PER_CELL = 20  # as many as a number takes in JSON
 # The most memory that work takes for each unit of a limit, with a margin.
 _JSON_EXPANSION = 12  # short text cells, as Python objects
 _DECODED_COPIES = 3
@@ -87,7 +89,7 @@ class Limits(BaseModel):
 
     def check_expansion(self, decoded_bytes: int, sent_bytes: int) -> None:
         """A compact format may expand to the limit, or as far as one-byte cells would anyway."""
-        if decoded_bytes > 8 * sent_bytes:
+        if decoded_bytes > _FLOAT_BYTES * sent_bytes:
             self.check("max_decompressed_mb", decoded_bytes, "Once decoded, the body", "Send it in parts.")
 
     def check_fit(self, rows: int, features: int, *, could_truncate: bool = False) -> None:
@@ -111,7 +113,8 @@ class Limits(BaseModel):
 
     def check_text(self, characters: int) -> None:
         """One long name or label can be sent once and come back in every row."""
-        self.check_result(characters // 20, "Names and labels count as a cell for every 20 characters.")
+        advice = f"Names and labels count as a cell for every {_CHARACTERS_PER_CELL} characters."
+        self.check_result(characters // _CHARACTERS_PER_CELL, advice)
 
     def check_result(self, cells: int, advice: str = "Ask for fewer components, or send fewer rows.") -> None:
         self.check("max_result_cells", cells, "A reply is built in memory, and its number of cells", advice)

@@ -29,6 +29,7 @@ Repair = Callable[[Array, NDArray[np.bool]], Array]
 
 # Rows with few entries still have a full row of results.
 _MOST_SPARSE_ROWS = 1 << 14
+_FEWEST_ROWS = 64  # in a batch, to repay reading all of a wide model's weights
 _is_score = re.compile(r"\s*PC\d+\s*", re.IGNORECASE).fullmatch
 
 
@@ -64,7 +65,7 @@ class FeatureRows:
                     return self._sparse_blocks(columns_of(rows, self._features))
             elif table.matrix.dtype == np.float32:
                 return self._dense_blocks(table.matrix)
-        return in_batches(self._matrices(keep), max(64, BLOCK_CELLS // table.width))
+        return in_batches(self._matrices(keep), max(_FEWEST_ROWS, BLOCK_CELLS // table.width))
 
     @property
     def expected(self) -> int:
@@ -101,7 +102,7 @@ class FeatureRows:
             yield self._preprocessed(rows if len(rows) <= step else rows[start : start + step])
 
     def _dense_blocks(self, matrix: NDArray[np.floating[Any]]) -> Iterator[Rows]:
-        step = max(64, PIECE_CELLS // self._table.width)
+        step = max(_FEWEST_ROWS, PIECE_CELLS // self._table.width)
         for start in range(0, len(matrix), step):
             block = matrix[start : start + step]
             if (rows := self._selection.of_dense(block)) is not None:

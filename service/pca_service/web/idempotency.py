@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 from urllib.parse import parse_qsl
 
@@ -11,6 +12,7 @@ from fastapi import Header, Response
 from python_multipart.multipart import parse_options_header
 
 from pca_core.interruption import checkpoint
+from pca_core.row_blocks import core_count
 from pca_service.errors import DamagedModel, ModelNotFound, NameTaken, NotFound, ServiceError
 from pca_service.operations.summaries import summary
 from pca_service.registry.receipts import Receipt
@@ -110,9 +112,14 @@ def _receipt(exchange: Exchange, key: str, new_mark: str) -> Receipt:
     ]
     digest = hashlib.sha256(orjson.dumps([exchange.path, sorted(options, key=lambda option: option[0])]))
     body = _unwrapped(exchange)
-    for start in range(0, body.size, STEP_BYTES):
-        checkpoint()
-        digest.update(body.read(start, start + STEP_BYTES))
+
+    def hash_step(start: int) -> bytes:
+        return hashlib.sha256(body.read(start, start + STEP_BYTES)).digest()
+
+    with ThreadPoolExecutor(core_count()) as pool:  # on one core, this takes half as long as a fit
+        for part in (pool.map if body.size > STEP_BYTES else map)(hash_step, range(0, body.size, STEP_BYTES)):
+            checkpoint()
+            digest.update(part)
     return exchange.services.registry.receipts.take(key, digest.hexdigest(), new_mark)
 
 

@@ -20,6 +20,9 @@ from pca_service.operations.fitting.plan import Plan
 from pca_service.tables.table import PIECE_CELLS, Piece, Table, in_batches
 from pca_service.tables.tally import Tally
 
+# A batch must repay its fixed costs and the adding of its square of products, without taking much memory.
+_ROWS_PER_COLUMN, _FEWEST_BATCH_CELLS, _MOST_BATCH_CELLS = 4, PIECE_CELLS // 4, 4 * PIECE_CELLS
+
 
 @dataclass
 class Scan:
@@ -86,9 +89,7 @@ def scan(
             yield matrix
 
     done, expected = 0, 0 if plan.missing == "drop" else table.n_rows or 0
-    # More rows than columns in a batch means that wide data is one batch, and is copied once.
-    least_rows = max(width + 1, min(4 * width, 4 * PIECE_CELLS // (width or 1)), PIECE_CELLS // 4 // (width or 1))
-    for batch in in_batches(matrices(), 1 if plan.leading else least_rows):
+    for batch in in_batches(matrices(), 1 if plan.leading else _batch_rows(width or 1)):
         checkpoint()
         if plan.holds_rows:
             result.held.append(batch)
@@ -97,6 +98,11 @@ def scan(
         done += len(batch)
     result.part_rows = (done,)
     return result
+
+
+def _batch_rows(width: int) -> int:
+    """More rows than columns in a batch means that wide data is one batch, and is copied once."""
+    return max(width + 1, min(_ROWS_PER_COLUMN * width, _MOST_BATCH_CELLS // width), _FEWEST_BATCH_CELLS // width)
 
 
 def check_size(plan: Plan, rows: int, limits: Limits) -> None:
