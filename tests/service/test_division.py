@@ -18,7 +18,7 @@ from pca_service.jobs.fitting import FileSource
 from pca_service.jobs.parts import PartReader
 from pca_service.limits import Limits
 from pca_service.operations.fitting.fit import fit
-from pca_service.schemas.options import JobOptions, RowOptions
+from pca_service.schemas.options import AnyFitOptions, RowOptions
 from pca_service.tables.body import Body
 from pca_service.tables.upload import unwrap
 from tests.reference import assert_close
@@ -51,7 +51,7 @@ def in_parts(folder, content, options, part_bytes):
 
 
 def fitted(folder, content, part_bytes, **options):
-    reader, parts = in_parts(folder, content, JobOptions(**options), part_bytes)
+    reader, parts = in_parts(folder, content, AnyFitOptions(**options), part_bytes)
     return fit(FileSource(reader, parts, HERE, lambda done: None), reader.options, None, LIMITS)[0], len(parts)
 
 

@@ -29,7 +29,7 @@ from pca_service.pictures.colouring import colour_rows
 from pca_service.pictures.report import ReportRows, render_report
 from pca_service.pictures.scree import scree_image
 from pca_service.pictures.text import percent, short_names
-from pca_service.schemas.options import JobOptions, KOptions, ReportOptions
+from pca_service.schemas.options import AnyFitOptions, KOptions, ReportOptions
 from pca_service.schemas.table_options import TableOptions
 from pca_service.tables.body import Body
 from pca_service.tables.upload import unwrap
@@ -102,7 +102,7 @@ def as_table(rows):
 
 
 def fitted(rows, **options):
-    return fit_table(TableSource(as_table(rows), LIMITS), JobOptions(model_id="demo", **options), None, LIMITS)[0]
+    return fit_table(TableSource(as_table(rows), LIMITS), AnyFitOptions(model_id="demo", **options), None, LIMITS)[0]
 
 
 def drawn(stored, rows, **options):

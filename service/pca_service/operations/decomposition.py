@@ -5,13 +5,13 @@ from pca_service.operations.fitting.fit import fit
 from pca_service.operations.fitting.source import TableSource
 from pca_service.operations.views import components
 from pca_service.registry.registry import Registry
-from pca_service.schemas.options import DecompositionOptions, JobOptions
+from pca_service.schemas.options import AnyFitOptions, DecompositionOptions
 from pca_service.schemas.replies import Decomposition
 from pca_service.tables.table import Table
 
 
 def decompose(table: Table, options: DecompositionOptions, registry: Registry, limits: Limits) -> Decomposition:
-    uncalibrated = JobOptions(**options.model_dump(exclude_unset=True), calibrate=False)
+    uncalibrated = AnyFitOptions(**options.model_dump(exclude_unset=True), calibrate=False)
     unstored, _ = fit(TableSource(table, limits), uncalibrated, registry, limits)
     model, leading = unstored.model, components(unstored, options, limits)
     return Decomposition(

@@ -8,7 +8,7 @@ from pca_service.operations.fitting.scan import repair
 from pca_service.operations.fitting.source import TableSource
 from pca_service.operations.rows import gather
 from pca_service.registry.stored import StoredModel
-from pca_service.schemas.options import JobOptions
+from pca_service.schemas.options import AnyFitOptions
 from pca_service.schemas.replies import Fitted, Summary
 from pca_service.tables.formats import Frame
 from pca_service.tables.labels import Labels
@@ -60,7 +60,7 @@ def with_scores(described: Summary, scores: Frame) -> Fitted:
 
 
 def fitted_scores(
-    stored: StoredModel, source: TableSource, plan: Plan, options: JobOptions, limits: Limits, *, labelled: bool
+    stored: StoredModel, source: TableSource, plan: Plan, options: AnyFitOptions, limits: Limits, *, labelled: bool
 ) -> Frame:
     """The scores of the rows that a fit used, read again by its own plan."""
     model, k, table = stored.model, stored.model.resolve_k(), source.table

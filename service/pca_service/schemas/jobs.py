@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from pca_service.errors import quote
 from pca_service.schemas.options import (
-    JobOptions,
+    AnyFitOptions,
     LimitOptions,
     Name,
     OutlierOptions,
@@ -40,7 +40,7 @@ def _check_destination(destination: str) -> str:
 Destination = Annotated[str, Field(max_length=512), AfterValidator(_check_destination)]
 
 
-class SubmitOptions(LimitOptions, ScoreOptions, JobOptions):
+class SubmitOptions(LimitOptions, ScoreOptions, AnyFitOptions):
     source: Annotated[str, Field(min_length=1, max_length=1024, examples=["readings/*.parquet"])]
     """A file, folder or glob under the data root."""
     operation: Operation = "fit"
@@ -53,7 +53,7 @@ class SubmitOptions(LimitOptions, ScoreOptions, JobOptions):
     @model_validator(mode="after")
     def _suit_the_operation(self) -> Self:
         is_fit = self.operation == "fit"
-        own = _SCORING.get(self.operation, JobOptions).model_fields.keys() & SubmitOptions.model_fields.keys()
+        own = _SCORING.get(self.operation, AnyFitOptions).model_fields.keys() & SubmitOptions.model_fields.keys()
         taken = own | {"source", "operation"} | (set() if is_fit else {"destination"})
         if foreign := sorted(self._given().keys() - taken):
             raise ValueError(

@@ -79,7 +79,7 @@ class AnalysisOptions(ColumnOptions):
 
 
 # Those of every fit, whether its rows come in a request or are a job's files.
-class JobOptions(NewModel, AnalysisOptions):
+class AnyFitOptions(NewModel, AnalysisOptions):
     base_model: Name | None = None
     """Fit this model's rows as well as the new ones, with its settings."""
     align_to: Name | None = None
@@ -91,7 +91,7 @@ class JobOptions(NewModel, AnalysisOptions):
         return Settings(self.scaling, self.ddof, self.whiten, self.n_components, self.variance, self.center)
 
 
-class FitOptions(JobOptions):
+class FitOptions(AnyFitOptions):
     return_scores: bool = False
     """Also return the scores of the fitted rows."""
 

@@ -1,11 +1,11 @@
 """A fit that is shown and not stored."""
 
 from pca_service.findings import FitWarning, IgnoredColumn
-from pca_service.schemas.options import ColourOptions, JobOptions
+from pca_service.schemas.options import AnyFitOptions, ColourOptions
 from pca_service.schemas.replies import Names, Schema
 
 
-class PreviewOptions(ColourOptions, JobOptions):
+class PreviewOptions(ColourOptions, AnyFitOptions):
     @property
     def reads_rows_again(self) -> bool:
         return True

@@ -142,7 +142,7 @@ class TextCells(CellReader):
         if self.decimal == ",":
             cells = [cell.replace(",", ".") for cell in cells]
         if (matrix := plain_matrix(f"[[{','.join(cells)}]]".encode())) is not None:  # far quicker on long numbers
-            return matrix[0].copy()
+            return matrix.flatten()
         try:
             return np.array(cells, np.float64)
         except ValueError:

@@ -18,7 +18,7 @@ from pca_service.operations.fitting.row_set import RowSet
 from pca_service.operations.fitting.source import Source
 from pca_service.registry.registry import Registry
 from pca_service.registry.stored import StoredModel
-from pca_service.schemas.options import AnalysisOptions, JobOptions
+from pca_service.schemas.options import AnalysisOptions, AnyFitOptions
 
 Fit = tuple[Model, RowSet[Moments | None], Plan]
 
@@ -26,7 +26,7 @@ Fit = tuple[Model, RowSet[Moments | None], Plan]
 _FEWEST_SEARCHED = 64
 
 
-def fit(source: Source, options: JobOptions, registry: Registry, limits: Limits) -> tuple[StoredModel, Plan]:
+def fit(source: Source, options: AnyFitOptions, registry: Registry, limits: Limits) -> tuple[StoredModel, Plan]:
     """A model, not yet stored, and the plan that its rows were read by."""
     reference = registry.get(options.align_to, limits) if options.align_to else None
     if options.base_model:
@@ -72,7 +72,7 @@ def _search(source: Source, rows: RowSet[None], plan: Plan, settings: Settings, 
         return fit_leading(blocks, pool, settings, wanted, vectors_among(rows.columns))
 
 
-def _extend(base: StoredModel, source: Source, options: JobOptions, limits: Limits) -> Fit:
+def _extend(base: StoredModel, source: Source, options: AnyFitOptions, limits: Limits) -> Fit:
     earlier, settings = RowSet.of(base), merge.settings_for_extending(base, options)
     _check_truncation(options.max_components, settings, has_target=base.model.has_target)
     added, plan = read_rows(source, options, settings, base.columns, sample=options.calibrate)

@@ -12,7 +12,7 @@ from pca_service.operations.fitting.build import as_stored, order_of, whole_mode
 from pca_service.operations.fitting.row_set import RowSet
 from pca_service.registry.registry import Registry
 from pca_service.registry.stored import StoredModel
-from pca_service.schemas.options import JobOptions, KOptions, MergeOptions
+from pca_service.schemas.options import AnyFitOptions, KOptions, MergeOptions
 
 
 def merge(options: MergeOptions, registry: Registry, limits: Limits) -> StoredModel:
@@ -36,7 +36,7 @@ def merge(options: MergeOptions, registry: Registry, limits: Limits) -> StoredMo
     return as_stored(options, whole_model(rows, _with_k(first, options), parts), rows, reference)
 
 
-def settings_for_extending(base: StoredModel, options: JobOptions) -> Settings:
+def settings_for_extending(base: StoredModel, options: AnyFitOptions) -> Settings:
     """The base's own. A request may repeat them, but not contradict them."""
     if options.robust:
         raise InvalidOption("robust needs all the rows, and base_model has none. Fit the new rows alone, then merge.")
