@@ -47,7 +47,8 @@ def matrices(form: str, body: bytes) -> Iterator[np.ndarray]:
 
 
 def fit(form: str, body: bytes) -> list[bytes]:
-    parts = [(len(rows), np.ones(len(rows)) @ rows, rows.T @ rows) for rows in matrices(form, body)]
+    batches = [np.concatenate(list(matrices(form, body)))] if form == "json" else matrices(form, body)
+    parts = [(len(rows), np.ones(len(rows)) @ rows, rows.T @ rows) for rows in batches]
     count, sums, products = map(sum, zip(*parts, strict=True))
     products -= np.outer(sums, sums) / count
     scale = np.sqrt(products.diagonal())

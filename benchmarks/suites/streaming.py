@@ -1,5 +1,6 @@
 """Large uploads of 100 features, each to a fresh server; and the longest that a small request waits during a
-large fit. "Ten times the time and no more memory" is allowed a tenth for noise."""
+large fit. "Ten times the time and no more memory" is allowed a tenth for noise. The smaller upload would be held in
+memory, so --max-json-mb is lowered to send both through the disk."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,7 +38,7 @@ def _rows_filling(megabytes: int, form: str) -> np.ndarray:
 
 def _upload(report: Report, form: str, megabytes: int) -> Timing:
     reference = Reference.of(_rows_filling(megabytes, form))
-    with Ours() as server:
+    with Ours("--max-json-mb", megabytes // 2) as server:
         request = server.start().checked_fit(reference, form)
         return latencies({form: request}, report.rounds)[form].with_memory(server.peak_mb())
 

@@ -20,7 +20,8 @@ Chunks = Sequence[bytes | memoryview]
 
 _UNWRITTEN_BYTES = 2 * STEP_BYTES  # shared out among the bodies on their way to disk
 _NPY = b"\x93NUMPY"
-_PACKAGES = (GZIP, b"--", *(magic for format in SPARSE_FORMATS for magic in format.magic))  # a form opens with dashes
+# The table is copied whole out of gzip, a form or a sparse file, so memory would hold it twice.
+_PACKAGES = (GZIP, b"--", *(magic for format in SPARSE_FORMATS for magic in format.magic))
 
 
 async def receive_body(exchange: Exchange) -> None:
@@ -40,17 +41,10 @@ async def receive_body(exchange: Exchange) -> None:
     exchange.services.scheduler.first_lane(declared).require_room()
     exchange.holding = holding = Holding(is_body=True)
     backlog.admit(holding, declared)
-    chunks += await _read(exchange, 1)  # which tells a client that waits for leave to continue
+    chunks += await _read(exchange, 1)  # a client may wait to be asked
     if declared and (take_over := exchange.scope["state"].get("take_over")) and not exchange.finished_receiving:
         with contextlib.closing(take_over(declared - exchange.received)) as intake:
-            if (declared <= MEMORY_BYTES or not _is_unpacked(chunks[0])) and backlog.keep_in_memory(holding, declared):
-                spool = MemorySpool(declared)
-                spool.write(*chunks)
-                with spool.rest() as room:
-                    await _fill(exchange, intake, room)
-                exchange.body = spool.finish()
-            else:
-                exchange.body = await _to_disk(exchange, chunks, partial(_read_directly, exchange, intake))
+            exchange.body = await _receive_directly(exchange, holding, chunks, intake)
     else:
         exchange.body = await _to_disk(exchange, chunks, partial(_read_and_admit, exchange, holding))
 
@@ -82,6 +76,17 @@ def read_upload(exchange: Exchange) -> Upload:
     query = exchange.scope["query_string"]
     encoding = dict(parse_qsl(query.decode(errors="replace"))).get("encoding") if b"encoding=" in query else None
     return unwrap(decompressed(exchange), exchange.header(b"content-type"), exchange.limits, encoding)
+
+
+async def _receive_directly(exchange: Exchange, holding: Holding, chunks: list[bytes], intake: Intake) -> Body:
+    is_worth_holding = holding.size <= MEMORY_BYTES or not chunks[0].startswith(_PACKAGES)
+    if not (is_worth_holding and exchange.services.backlog.keep_in_memory(holding, holding.size)):
+        return await _to_disk(exchange, chunks, partial(_read_directly, exchange, intake))
+    spool = MemorySpool(holding.size)
+    spool.write(*chunks)
+    with spool.rest() as room:
+        await _fill(exchange, intake, room)
+    return spool.finish()
 
 
 async def _to_disk(exchange: Exchange, chunks: Chunks, read: Callable[[int], Awaitable[Chunks]]) -> Body:
@@ -156,11 +161,6 @@ def _check_size(exchange: Exchange, size: int) -> None:
     exchange.limits.check("max_body_mb", size, "The body", "Send it in parts with base_model, or fit it as a job.")
     if size > SMALL_BYTES and _is_json(exchange):
         json.check_size(size, exchange.limits)
-
-
-def _is_unpacked(start: bytes) -> bool:
-    """Whether the table is copied out of the body whole, so that memory would hold it twice."""
-    return start.startswith(_PACKAGES)
 
 
 def _is_json(exchange: Exchange) -> bool:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -14,6 +15,7 @@ from pca_core.imputation import estimate
 from pca_core.interruption import checkpoint
 from pca_core.regression import contiguous_folds, shuffled_folds
 from pca_core.sampling import Sample, gathered
+from pca_service.ahead import map_ahead
 from pca_service.errors import InvalidCell
 from pca_service.limits import Limits
 from pca_service.operations.fitting.plan import Plan
@@ -22,6 +24,7 @@ from pca_service.tables.tally import Tally
 
 # A batch must repay its fixed costs and the adding of its square of products, without taking much memory.
 _ROWS_PER_COLUMN, _FEWEST_BATCH_CELLS, _MOST_BATCH_CELLS = 4, PIECE_CELLS // 4, 4 * PIECE_CELLS
+_MOST_UNDER_WAY = 4  # one thread reads batches about as fast as this many can sum them up
 
 
 @dataclass
@@ -44,6 +47,14 @@ class Scan:
     def absorb(self, fold: int, moments: Moments) -> None:
         self.folds[fold] = self.folds[fold] + moments if fold in self.folds else moments
 
+    def include(self, later: "Scan") -> None:
+        """What has been taken from the rows that come next."""
+        self.from_fill += later.from_fill
+        self.samples = gathered(self.samples + later.samples)
+        self.held += later.held
+        for fold, moments in later.folds.items():
+            self.absorb(fold, moments)
+
     def add(self, plan: Plan, batch: Array, part: int = 0, first_row: int = 0, expected: int = 0) -> None:
         """Complete rows, from `first_row` on among the `expected` usable ones of this part."""
         if plan.fill is not None and plan.leading:
@@ -62,8 +73,12 @@ def scan(
     part: int = 0,
     first_row: int = 0,
     before: int = 0,
+    pool: Executor | None = None,
 ) -> Scan:
-    """Messages count rows from `first_row`. Folds and the sample count usable ones, and this part has had `before`."""
+    """Messages count rows from `first_row`. Folds and the sample count usable ones, and this part has had `before`.
+
+    A `pool` sums up some batches while the next are read, with the same result.
+    """
     result = Scan(Tally.none(table.width))
     width, features = len(plan.positions), plan.n_features
     selection = plan.selection(table) if features else None
@@ -89,13 +104,24 @@ def scan(
             yield matrix
 
     done, expected = 0, 0 if plan.missing == "drop" else table.n_rows or 0
-    for batch in in_batches(matrices(), 1 if plan.leading else _batch_rows(width or 1)):
-        checkpoint()
+
+    def batches() -> Iterator[tuple[int, Array]]:
+        nonlocal done
+        for batch in in_batches(matrices(), 1 if plan.leading else _batch_rows(width or 1)):
+            checkpoint()
+            yield before + done, batch
+            done += len(batch)
+
+    def sum_up(placed: tuple[int, Array]) -> Scan:
+        (start, batch), taken = placed, Scan(result.tally)
         if plan.holds_rows:
-            result.held.append(batch)
+            taken.held.append(batch)
         else:
-            result.add(plan, batch, part, before + done, expected)
-        done += len(batch)
+            taken.add(plan, batch, part, start, expected)
+        return taken
+
+    for taken in map_ahead(pool, sum_up, batches(), _MOST_UNDER_WAY) if pool else map(sum_up, batches()):
+        result.include(taken)
     result.part_rows = (done,)
     return result
 
@@ -141,10 +167,6 @@ def combine(plan: Plan, limits: Limits, *scans: Scan) -> Scan:
     for each in scans:
         result.dropped_rows += each.dropped_rows
         result.filled += each.filled
-        result.from_fill += each.from_fill
         result.fault = result.fault or each.fault
-        result.samples = gathered(result.samples + each.samples)
-        result.held += each.held
-        for fold, moments in each.folds.items():
-            result.absorb(fold, moments)
+        result.include(each)
     return result

@@ -8,11 +8,15 @@ from typing import Protocol
 
 from pca_core.row_blocks import Blocks, BlocksInMemory
 from pca_core.sparse import stored_cells
+from pca_service.blas import blas_threads
 from pca_service.limits import Limits
 from pca_service.operations.fitting.blocks import feature_blocks, scan_matrix
 from pca_service.operations.fitting.plan import Plan
 from pca_service.operations.fitting.scan import Scan, check_size, scan
 from pca_service.tables.table import Piece, Table
+
+# BLAS shares out a narrow product poorly, so a long table's batches are shared out instead.
+_CELLS_WORTH_THREADS, _WIDEST_FOR_THREADS = 1 << 18, 300
 
 
 class Source(Protocol):
@@ -40,7 +44,10 @@ class TableSource:
             return result
         pieces = chain([self.first], self._rest) if self._rest else self.table.pieces(frozenset())
         self._rest = None
-        result = scan(self.table, pieces, plan, self._limits)
+        is_long = self.first.numbers.size >= _CELLS_WORTH_THREADS and len(self.first.numbers) != self.table.n_rows
+        is_shared = is_long and len(plan.positions) <= _WIDEST_FOR_THREADS
+        with blas_threads().replaced_by_pool() if is_shared else nullcontext() as pool:
+            result = scan(self.table, pieces, plan, self._limits, pool=pool)
         self.rows_used = sum(result.part_rows)
         return result
 

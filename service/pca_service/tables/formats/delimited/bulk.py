@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from pca_core.arrays import Array
+from pca_service.ahead import map_ahead
 from pca_service.tables.body import count_byte
 from pca_service.tables.cells import MISSING, NOT_TEXT, TextCells
 from pca_service.tables.formats.delimited import lines, words
@@ -45,12 +46,13 @@ class BulkReader:
 
     def read_ahead(self, stretches: Iterable[tuple[int, int, bytes]]) -> Iterator[tuple[int, int, Piece | None]]:
         """Each stretch's start, stop and piece. The next is parsed while the caller works on that one."""
+
+        def read(stretch: tuple[int, int, bytes]) -> tuple[int, int, Piece | None]:
+            start, stop, data = stretch
+            return start, stop, self.read(data[: stop - start])
+
         with ThreadPoolExecutor(1) as thread:
-            begun = ((start, stop, thread.submit(self.read, data[: stop - start])) for start, stop, data in stretches)
-            current = next(begun, None)
-            while current:
-                (start, stop, piece), current = current, next(begun, None)
-                yield start, stop, piece.result()
+            yield from map_ahead(thread, read, stretches, 1)
 
     def read(self, data: bytes) -> Piece | None:
         layout = self._layout
