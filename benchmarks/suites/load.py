@@ -88,12 +88,15 @@ def _burst(server: Ours, clients: int, prepare) -> Row:
 
 def _overload(server: Ours) -> Row:
     request = server.fit(sample_rows(60, 21_000), "npy")
-    with ThreadPoolExecutor(1) as pool, request.connect() as latecomer:
+    with ThreadPoolExecutor(1) as pool, ExitStack() as latecomers:
         burst = pool.submit(_all_at_once, request, 400)
         server.wait_until(lambda: b'status="503"' in server.get("/metrics").send())
-        started = time.perf_counter()
-        latecomer.sendall(request.head)
-        is_refused, seconds = b" 503 " in latecomer.recv(100), time.perf_counter() - started
+        answer = b" 100 "
+        while b" 100 " in answer:  # it has taken the place of a fit that just ended, and keeps it
+            latecomer, started = latecomers.enter_context(request.connect()), time.perf_counter()
+            latecomer.sendall(request.head[:-2] + b"Expect: 100-continue\r\n\r\n")
+            answer = latecomer.recv(100)
+        is_refused, seconds = b" 503 " in answer, time.perf_counter() - started
         statuses, _ = burst.result()
     figures = {
         "Time": f"{duration(seconds)} to refuse one more",

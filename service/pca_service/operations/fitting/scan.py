@@ -14,6 +14,7 @@ from pca_core.arrays import Array
 from pca_core.imputation import estimate
 from pca_core.interruption import checkpoint
 from pca_core.regression import contiguous_folds, shuffled_folds
+from pca_core.row_blocks import core_count
 from pca_core.sampling import Sample, gathered
 from pca_service.ahead import map_ahead
 from pca_service.errors import InvalidCell
@@ -120,7 +121,9 @@ def scan(
             taken.add(plan, batch, part, start, expected)
         return taken
 
-    for taken in map_ahead(pool, sum_up, batches(), _MOST_UNDER_WAY) if pool else map(sum_up, batches()):
+    for taken in (
+        map_ahead(pool, sum_up, batches(), min(core_count(), _MOST_UNDER_WAY)) if pool else map(sum_up, batches())
+    ):
         result.include(taken)
     result.part_rows = (done,)
     return result
