@@ -14,8 +14,21 @@ pytestmark = pytest.mark.anyio
 
 TABLE = {"columns": ["a", "b", "y"], "data": [[1, 2, 0], [2, 4.5, 1], [3, 5.5, 5], [4, 8, 2], [7, 1, 3]], "target": "y"}
 DATA = [[[1, 2], [3, 4]]] * 3 + [[[5, 6]], [[-9, 7], [0, 1]], [[1, None]], [[1, 2, 3]], [[1, 1e200]], [[2, 1]] * 3]
+DATA += [[{"indices": [1], "values": [2]}]] * 3 + [
+    [{"indices": [1, 0], "values": [4, 5]}],
+    [{"indices": [], "values": []}],
+    [{"indices": [0], "values": [-9]}],
+    [{"indices": [0], "values": [None]}],
+    [{"indices": [0], "values": [1e200]}],
+    [{"indices": [2], "values": [1]}],
+    [{"indices": [0, 0], "values": [1, 2]}],
+    [{"indices": [0], "values": [1], "id": "}]"}],
+    [{"indices": [0], "values": [1], "id": 7}],
+    [{"a": 1, "b": 2}],
+]
 OPTIONS = [
     {},
+    {"n_features": 2},
     {"columns": ["a", "b"]},
     {"columns": ["b", "a"]},
     {"missing": "mean", "na_values": [-9]},
@@ -66,6 +79,12 @@ async def test_no_answer_changes(client, repeated, monkeypatch, path):
     assert bool(repeated) == (path != "/outliers")
     monkeypatch.setattr(repeats.Repeats, "answer", lambda *_: None)
     assert await answers() == short
+
+
+async def test_sparse_rows_take_the_shorter_way_too(client, repeated):
+    for index in (0, 0, 0, 1, 0):  # to load the model, to time it, to remember it, and two repeats
+        await client.post("/transform", json={"model_id": "m", "data": [{"indices": [index], "values": [3]}]})
+    assert len(repeated) == 2
 
 
 async def test_a_moved_alias_and_a_deleted_model_are_seen_at_once(client, repeated):

@@ -78,7 +78,9 @@ class FeatureRows:
 
     def were_verbatim(self, sent: object) -> bool:
         """Whether the rows that went by were those of the table `sent`, whole, unchanged and unlabelled."""
-        is_whole = self._table is sent and list(self._selection.positions) == list(range(self.width))
+        ours, theirs = self._table.matrix, getattr(sent, "matrix", None)
+        is_widened = isinstance(ours, SparseRows) and isinstance(theirs, SparseRows) and ours.values is theirs.values
+        is_whole = (self._table is sent or is_widened) and self._selection.takes_all
         return is_whole and self._selection.changes_nothing and not self.incomplete and self.labels.all() is None
 
     def _needs_pieces(self) -> bool:

@@ -54,6 +54,10 @@ class Selection:
             raise as_invalid_cell(refusal, first_row, self.name, piece.line) from None
 
     @property
+    def takes_all(self) -> bool:
+        return isinstance(self._index, slice) and len(self.positions) == self._table.width
+
+    @property
     def changes_nothing(self) -> bool:
         return not (self._na_values or self.preprocessing)
 

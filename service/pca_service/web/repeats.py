@@ -10,19 +10,20 @@ from pca_service.operations.rows import RowResults
 from pca_service.registry.stored import StoredModel
 from pca_service.schemas.replies import Schema
 from pca_service.tables.formats import JSON, json
-from pca_service.tables.formats.plain_matrix import plain_matrix
 from pca_service.web.encoding import encode_json
 from pca_service.web.exchange import Exchange
 from pca_service.web.replies import Reply
 
 # Each one remembered keeps its model and its rows in memory, so they are few and soon forgotten.
 _MOST_REMEMBERED, _SECONDS = 32, 1
+_MOST_GROWTH = 4  # in bytes. Far longer sparse rows would hold up the event loop.
 
 
 class _Prepared(NamedTuple):
     name: str
     stored: StoredModel
     results: RowResults[Schema]
+    size: int
 
 
 class Repeats:
@@ -37,10 +38,10 @@ class Repeats:
             return None
         if not (prepared := self._prepared.get(_all_but_numbers(exchange, parts))):
             return None
-        name, stored, results = prepared
-        if exchange.services.registry.loaded(name) is not stored or (matrix := plain_matrix(parts.data)) is None:
+        name, stored, results, size = prepared
+        if exchange.services.registry.loaded(name) is not stored or len(parts.data) > _MOST_GROWTH * size:
             return None
-        if len(matrix) > results.rows.count or matrix.shape[1] != results.rows.width:
+        if (matrix := parts.rows(results.rows.width, exchange.limits)) is None or len(matrix) > results.rows.count:
             return None
         exchange.model_id = stored.id
         reply = Reply(exchange, encode_json(results.describe(results.compute(matrix))), JSON)
@@ -52,12 +53,15 @@ class Repeats:
         is_plain = exchange.media_type == JSON and not results.compute_for_reply
         if not (is_plain and exchange.stored and results.rows.were_verbatim(exchange.upload.content)):
             return
-        if len(self._prepared) < _MOST_REMEMBERED and (parts := json.around_data(exchange.body)) and parts.is_sure():
+        parts = json.around_data(exchange.body) if len(self._prepared) < _MOST_REMEMBERED else None
+        if parts and parts.is_sure(results.rows.width, exchange.limits):
             if not self._prepared:
                 asyncio.get_running_loop().call_later(_SECONDS, self._prepared.clear)
-            self._prepared[_all_but_numbers(exchange, parts)] = _Prepared(name, exchange.stored, results)
+            self._prepared[_all_but_numbers(exchange, parts)] = _Prepared(
+                name, exchange.stored, results, len(parts.data)
+            )
 
 
 def _all_but_numbers(exchange: Exchange, parts: json.AroundData) -> Hashable:
     types = exchange.headers.get(b"content-type"), exchange.media_type
-    return exchange.path, exchange.scope["query_string"], types, parts.before, parts.after
+    return exchange.path, exchange.scope["query_string"], types, parts.is_sparse, parts.before, parts.after

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import jiter
 
+from pca_core.sparse import Rows
 from pca_service.errors import InvalidTable, LimitExceeded, UnreadableBody, quote, shorten
 from pca_service.limits import Limits
 from pca_service.suggestions import suggest
 from pca_service.tables.body import Body, count_byte
 from pca_service.tables.formats.json_rows import JsonRows, parse_run
+from pca_service.tables.formats.json_sparse import plain_rows
 from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
 from pca_service.tables.table import Table
 
@@ -63,17 +65,30 @@ class AroundData(NamedTuple):
     data: bytes
     after: bytes
 
-    def is_sure(self) -> bool:
-        return _opens_data(self.before + b"[") and plain_matrix(self.data) is not None
+    @property
+    def is_sparse(self) -> bool:
+        return self.data.startswith(b"[{")
+
+    def rows(self, width: int, limits: Limits) -> Rows | None:
+        """None unless `data` is rows of this width that hold nothing but ordinary numbers."""
+        if not self.is_sparse:
+            return matrix if (matrix := plain_matrix(self.data)) is not None and matrix.shape[1] == width else None
+        try:
+            return plain_rows(parse_run(self.data), width, limits)
+        except (ValueError, InvalidTable, LimitExceeded):
+            return None
+
+    def is_sure(self, width: int, limits: Limits) -> bool:
+        return _opens_data(self.before + b"[") and self.rows(width, limits) is not None
 
 
 def around_data(body: Body) -> AroundData | None:
-    """A small document, cut where `data` seems to start and end if it is all numbers."""
+    """A small document, cut where `data` seems to start and end if it is all numbers, or sparse rows."""
     text = body.read(0, body.size)
     if not (opening := _DATA_OPENS.search(text)):
         return None
     start = text.rindex(b"[", 0, opening.end())
-    end = _end_of_numbers(text, start) + 1
+    end = text.find(b"}]", start) + 2 if text.startswith(b"[{", start) else _end_of_numbers(text, start) + 1
     return AroundData(text[:start], text[start:end], text[end:])
 
 

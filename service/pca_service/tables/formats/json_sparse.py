@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pca_core.arrays import all_below
 from pca_core.sparse import SparseRows
 from pca_service.errors import InvalidTable, quote
 from pca_service.limits import Limits
@@ -18,6 +19,15 @@ _FORM = 'A sparse row is like {"indices": [3, 17], "values": [0.5, 2]}, and may 
 
 def is_sparse_row(row: dict[str, Any]) -> bool:
     return type(row.get("indices")) is list and type(row.get("values")) is list
+
+
+def plain_rows(rows: list[Any], width: int, limits: Limits) -> SparseRows | None:
+    """None if they have ids or gaps, or anything else that would need a closer look."""
+    records = SparseRecords(limits)
+    records.add(rows)
+    if records.has_ids or (matrix := records.matrix()).width > width or not all_below(np.asarray(matrix.values)):
+        return None
+    return SparseRows(matrix.starts, matrix.columns, matrix.values, width)
 
 
 class SparseRecords:
@@ -36,15 +46,19 @@ class SparseRecords:
             self._ids.append(row.get("id"))
         self._limits.check_sparse(len(self._ids), 1, self._starts[-1])
 
-    def table(self, names: list[str] | None, index: list[object] | None) -> Table:
+    @property
+    def has_ids(self) -> bool:
+        return self._ids.count(None) < len(self._ids)
+
+    def matrix(self) -> SparseRows:
         columns = np.frombuffer(self._columns, np.uint64)
         width = int(columns[columns.argmax()]) + 1 if len(columns) else 1
         self._limits.check("max_sparse_features", width, "The number of columns")
         kind = position_type((width,), len(columns))
-        if index is None and self._ids.count(None) < len(self._ids):
-            index = self._ids
-        matrix = SparseRows(np.array(self._starts, kind), columns.astype(kind), np.frombuffer(self._values), width)
-        table = sparse_table(matrix, self._limits, names, index)
+        return SparseRows(np.array(self._starts, kind), columns.astype(kind), np.frombuffer(self._values), width)
+
+    def table(self, names: list[str] | None, index: list[object] | None) -> Table:
+        table = sparse_table(self.matrix(), self._limits, names, self._ids if index is None and self.has_ids else index)
         table.is_open_ended = True
         return table if names is None else widened(table, len(names), "columns gives", self._limits)
 
