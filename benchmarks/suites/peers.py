@@ -50,7 +50,8 @@ def _under_load(
     timings = throughputs(requests, report.rounds, connections)
     p99 = {"Our p99": duration(timings[Ours.name].p99)}
     p99["Best peer's p99"] = duration(min(timing.p99 for name, timing in timings.items() if name != Ours.name))
-    return Row(timings | fleet.absent | p99, _goals(timings, target))
+    floor = latencies({FLOOR: floors.json_transform(fleet.reference, rows)}, report.rounds) if len(rows) > 1 else {}
+    return Row(timings | fleet.absent | p99 | floor, _goals(timings, target))
 
 
 def _large(report: Report, fleet: Fleet, rows: np.ndarray) -> Row:
