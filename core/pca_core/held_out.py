@@ -31,7 +31,7 @@ _BLOCK_CELLS, _ENOUGH_ROWS, _MOST_BLOCK_CELLS = 1 << 17, 512, 1 << 21
 
 def held_out_distances(model: Model, rows: Array, k: int) -> Array:
     """(2, n): the T² and Q of rows that the model was fitted to, each against the model of the others."""
-    return np.hstack([distances[:, k - 1] for _, distances, _ in _blocks(model, rows)]) * _units(model)
+    return np.asarray(np.hstack([distances[:, k - 1] for _, distances, _ in _blocks(model, rows)]) * _units(model))
 
 
 def measure(model: Model, sample: Sample) -> Calibration:
@@ -71,7 +71,7 @@ def average_row(model: Model, moments: Moments) -> tuple[Array, Array, Array]:
     shares = squares / ratios * _share_of_square(model)
     held_out = _leave_one_out(model, ratios, np.float64).distances(shares[:, None])[..., 0] * _units(model)
     variation = np.maximum(np.nan_to_num(variances / means**2) - 2 / moments.count, 0)  # less what chance adds
-    return means * np.array([[1], [model.spectrum.total]]), held_out, variation
+    return means * np.array([[1], [model.spectrum.total]]), np.asarray(held_out, np.float64), variation
 
 
 def _blocks(model: Model, rows: Rows) -> Iterator[tuple[Floats, Floats, NDArray[np.bool]]]:
@@ -177,7 +177,7 @@ def _least_kept(model: Model) -> Array:
         of_all = (tails[places] + model.spectrum.residual / model.spectrum.total) / (width - places)
         means = np.where((ends == model.rank), of_all, means)
     # In a table of few distinct rows, a limit a hair under one of them would flag all its like.
-    return np.where(means > _NEARLY_ALL * ratios, 1 + _HAIR, means / ratios)
+    return np.asarray(np.where(means > _NEARLY_ALL * ratios, 1 + _HAIR, means / ratios))
 
 
 def _copies(rows: Rows) -> NDArray[np.intp]:
@@ -189,7 +189,7 @@ def _copies(rows: Rows) -> NDArray[np.intp]:
         else np.einsum("ij,j", rows, probe)
     )
     _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return np.where(counts > _MOST_COPIES, 1, counts)[which]
+    return np.asarray(np.where(counts > _MOST_COPIES, 1, counts)[which])
 
 
 def _weights_of_copies(copies: NDArray[np.intp], shares: Floats, n: int) -> Floats:

@@ -98,7 +98,7 @@ class Moments:
         """The (p, p) centred cross-products, or their product with `weights` without forming them."""
         if weights is None:
             return self.spread.T @ self.spread if self.is_wide else self.spread
-        return self.spread.T @ (self.spread @ weights) if self.is_wide else self.spread @ weights
+        return np.asarray(self.spread.T @ (self.spread @ weights) if self.is_wide else self.spread @ weights)
 
     @property
     def marginals(self) -> Marginals:

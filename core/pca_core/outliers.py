@@ -77,7 +77,7 @@ def _sparse_distances(model: Model, rows: SparseRows, k: int) -> Array:
 
     def squared(values: Array, columns: Any) -> Array:
         gaps = values - model.mean[columns]
-        return np.where(np.abs(gaps) > tolerance[columns], gaps / model.scale[columns], 0) ** 2
+        return np.asarray(np.where(np.abs(gaps) > tolerance[columns], gaps / model.scale[columns], 0) ** 2)
 
     scores, lengths = model.projection(model.resolve_k(k)).of(rows) ** 2, rows.sum_cells(squared)
     both = np.array([scores @ (1 / model.eigenvalues[:k]), lengths - scores.sum(axis=1)])

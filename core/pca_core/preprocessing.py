@@ -81,7 +81,7 @@ def _l2(rows: Rows) -> Rows:
 
 def _total(rows: Rows) -> Rows:
     rows, squares = _in_safe_range(rows)
-    sums = rows.sum_rows(rows.values) if isinstance(rows, SparseRows) else rows.sum(axis=1)
+    sums = np.asarray(rows.sum_rows(rows.values) if isinstance(rows, SparseRows) else rows.sum(axis=1))
     rounding = rows.shape[1] * EPSILON * np.sqrt(squares)
     _refuse_rows(sums <= rounding, "sums to 0 or less, but preprocess=total needs a positive sum. Leave it out.")
     return _divided(rows, sums / ROW_TOTAL)
@@ -130,7 +130,7 @@ def _in_safe_range(rows: Rows) -> tuple[Rows, Array]:
         peaks, filled = np.zeros(len(rows)), np.flatnonzero(np.diff(rows.starts))
         peaks[filled] = np.maximum.reduceat(np.abs(rows.values), rows.starts[filled])
     else:
-        peaks = np.abs(rows).max(axis=1)
+        peaks = np.abs(rows).max(axis=1).astype(np.float64)
     rows = _divided(rows, np.ldexp(0.5, np.frexp(peaks)[1]))
     return rows, _squares(rows)
 

@@ -57,7 +57,7 @@ class RowBlock:
 
     def score_products(self, vectors: Floats, centre: Array) -> Floats:
         scores = self.times(vectors, centre)
-        return scores.T @ scores
+        return np.asarray(scores.T @ scores)
 
     def _shifted(self, vectors: Floats) -> Any:
         """An array or a SciPy matrix, to multiply by these."""

@@ -84,7 +84,7 @@ class Spectrum:
         is_long = rank * rank * width > _BRIEF_WORK and (self.n_samples or 0) < _MANY_ROWS_EACH * rank
         if is_long or self._spare_rows < rank:
             # The components stand in for the new eigenvectors, which would follow the errors in that noise.
-            return np.sort(relative / np.maximum(squares @ noise, ROUNDING))[::-1]
+            return np.asarray(np.sort(relative / np.maximum(squares @ noise, ROUNDING))[::-1])
         root = np.sqrt(relative)[:, None] * self.components[:, noise > 0] / np.sqrt(noise[noise > 0])
         values = np.linalg.eigvalsh(root @ root.T)[::-1]
         return np.asarray(np.maximum(values, EPSILON * values[0]))
@@ -93,7 +93,7 @@ class Spectrum:
         """In a truncated model, what the components leave of a feature is the only measure of its noise."""
         unexplained = np.maximum(variances - self.eigenvalues @ squares, 0)
         noise = unexplained / np.maximum(1 - squares.sum(axis=0), _LEAST_LEFT_OUT)
-        return np.sort(self.eigenvalues / np.maximum(squares @ noise, ROUNDING * self.eigenvalues))[::-1]
+        return np.asarray(np.sort(self.eigenvalues / np.maximum(squares @ noise, ROUNDING * self.eigenvalues))[::-1])
 
     @property
     def _spare_rows(self) -> int:

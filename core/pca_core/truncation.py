@@ -157,4 +157,4 @@ class _Table:
 
 def _gram(vectors: Floats) -> Floats:
     exact = vectors.astype(np.float64, copy=False)
-    return exact.T @ exact
+    return np.asarray(exact.T @ exact)

@@ -76,7 +76,7 @@ def _telling(loadings: Array) -> NDArray[np.intp]:
         return chosen
     # The longest in each direction, as a spectrum's longest all point one way.
     turns = np.arctan2(*loadings[chosen].T) / (2 * np.pi) % 1
-    return chosen[np.sort(np.unique((turns * MOST_ARROWS).astype(int) % MOST_ARROWS, return_index=True)[1])]
+    return np.asarray(chosen[np.sort(np.unique((turns * MOST_ARROWS).astype(int) % MOST_ARROWS, return_index=True)[1])])
 
 
 def _width(label: str) -> float:

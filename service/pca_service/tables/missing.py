@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 from pca_service.tables.cells import MINUS_SIGNS
@@ -94,7 +95,7 @@ def find_sentinels(lowest: Array | None, positions: Sequence[int]) -> dict[int, 
 
 
 @np.errstate(all="ignore")
-def _has_two_decimals(values: Array) -> Array:
+def _has_two_decimals(values: Array) -> NDArray[np.bool]:
     """At most two, to the precision of float32."""
-    matches: Array = np.round(values, 2).astype(np.float32) == values.astype(np.float32)
+    matches: NDArray[np.bool] = np.round(values, 2).astype(np.float32) == values.astype(np.float32)
     return matches

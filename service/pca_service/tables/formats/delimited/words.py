@@ -123,7 +123,7 @@ def _within_quotes(codes: Bytes, is_start: NDArray[np.bool]) -> NDArray[np.bool]
 def _glance(block: bytes, starts: Places, delimiter: int) -> CellKinds:
     codes = np.frombuffer(block + b"\n\n", np.uint8)
     first, second = codes.take(starts), codes[1:].take(starts)
-    kinds = _kinds_by_start(delimiter).take(first * np.uint16(256) + second)
+    kinds: CellKinds = _kinds_by_start(delimiter).take(first * np.uint16(256) + second)
     if b'"' in block:
         inner = _kinds_by_start(delimiter).take(second * np.uint16(256) + codes[2:].take(starts))
         kinds[(first == _QUOTE) & (inner == CellKind.TEXT.value)] = CellKind.TEXT
