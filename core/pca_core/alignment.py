@@ -14,7 +14,7 @@ def align(model: Model, reference: Array) -> tuple[Model, Array]:
     Also returns the cosines between the pairs. Components without a counterpart keep their sign.
     """
     shared = min(model.rank, len(reference))
-    cosines: Array = np.einsum("ij,ij->i", model.components[:shared], reference[:shared])
+    cosines = np.einsum("ij,ij->i", model.components[:shared], reference[:shared])
     components = model.components.copy()
     components[:shared][cosines < 0] *= -1
-    return replace(model, components=components), np.minimum(np.abs(cosines), 1)
+    return replace(model, components=components), np.asarray(np.minimum(np.abs(cosines), 1), np.float64)
