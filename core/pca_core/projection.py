@@ -34,11 +34,11 @@ class Projection:
         if float32 and rows.dtype == np.float32 and self._suits_float32:
             if self._float32_weights is None:
                 self._float32_weights = self._weights.astype(np.float32)
-            quick: NDArray[np.float32] = rows @ self._float32_weights
+            quick: NDArray[np.floating[Any]] = rows @ self._float32_weights
             quick -= self._offset.astype(np.float32)
             return quick
         if self._far is None and rows.itemsize == 8:
-            scores: Array = rows @ self._weights
+            scores: NDArray[np.floating[Any]] = rows @ self._weights
         else:
             # A large mean must go before the product, or it would cancel the digits that matter.
             far = np.zeros_like(self._mean) if self._far is None else self._far
