@@ -121,9 +121,8 @@ def scan(
             taken.add(plan, batch, part, start, expected)
         return taken
 
-    for taken in (
-        map_ahead(pool, sum_up, batches(), min(core_count(), _MOST_UNDER_WAY)) if pool else map(sum_up, batches())
-    ):
+    under_way = min(core_count(), _MOST_UNDER_WAY)
+    for taken in map_ahead(pool, sum_up, batches(), under_way) if pool else map(sum_up, batches()):
         result.include(taken)
     result.part_rows = (done,)
     return result

@@ -24,6 +24,7 @@ from pca_service.tables.table import Table
 _LONGEST_RUN = 1 << 24
 _DATA_OPENS = re.compile(rb'"data"\s*+:\s*+\[\s*+(?=[\[{])')
 _LIST_OPENS = re.compile(rb"\s*+\[\s*+(?=[\[{])")
+_SPARSE_OPENS = b'[{"indices"', b'[{"values"'
 _PANDAS_ADVICE = 'From pandas, send to_json(orient="split").'
 _BETWEEN = {b"[": re.compile(rb"\]\s*+,\s*+(?=\[)"), b"{": re.compile(rb"\}\s*+,\s*+(?=\{)")}
 
@@ -67,7 +68,7 @@ class AroundData(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        return self.data.startswith(b"[{")
+        return self.data.startswith(_SPARSE_OPENS)
 
     def rows(self, width: int, limits: Limits) -> Rows | None:
         """None unless `data` is rows of this width that hold nothing but ordinary numbers."""
@@ -88,7 +89,7 @@ def around_data(body: Body) -> AroundData | None:
     if not (opening := _DATA_OPENS.search(text)):
         return None
     start = text.rindex(b"[", 0, opening.end())
-    end = text.find(b"}]", start) + 2 if text.startswith(b"[{", start) else _end_of_numbers(text, start) + 1
+    end = text.find(b"}]", start) + 2 if text.startswith(_SPARSE_OPENS, start) else _end_of_numbers(text, start) + 1
     return AroundData(text[:start], text[start:end], text[end:])
 
 
