@@ -15,7 +15,7 @@ from benchmarks.servers import Ours, Reference
 from benchmarks.tables import FORMATS, sample_rows
 
 CLIENTS = 4
-COMPLETE_FORMATS = [name for name, form in FORMATS.items() if form.route != "nullable"]
+COMPLETE_FORMATS = [name for name, form in FORMATS.items() if form.route not in ("nullable", "gappy")]
 
 
 def run(report: Report) -> None:
