@@ -28,5 +28,6 @@ def sum_held_rows(result: Scan, plan: Plan, vectors: Vectors | None) -> tuple[Mo
         rows, plan = np.where(absent, means, rows), replace(plan, fill=means.tolist())
     elif absent.any():
         rows = (completed := complete(rows, bounds=plan.bounds)).rows
-    result.add(replace(plan, part_rows=(len(rows),) if plan.folds == "contiguous" else ()), rows)
+    as_one_part = replace(plan, part_rows=(len(rows),) if plan.folds == "contiguous" else ())
+    result.include(Scan.of(result.tally, as_one_part, rows))
     return completed.moments if completed else total(result), plan

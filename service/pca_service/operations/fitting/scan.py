@@ -45,8 +45,18 @@ class Scan:
     fault: InvalidCell | None = None
     """The first bad cell. It is held back, since its column may yet turn out to be text."""
 
-    def absorb(self, fold: int, moments: Moments) -> None:
-        self.folds[fold] = self.folds[fold] + moments if fold in self.folds else moments
+    @classmethod
+    def of(cls, tally: Tally, plan: Plan, batch: Array, part: int = 0, first_row: int = 0, expected: int = 0) -> "Scan":
+        """Of complete rows, from `first_row` on among the `expected` usable ones of this part."""
+        taken = cls(tally)
+        if not plan.leading:
+            folds = _folds(plan, batch, sum(plan.part_rows[:part]) + first_row)
+            taken.folds = {fold: Moments.of(rows, bounds=plan.bounds) for fold, rows in folds}
+        elif plan.fill is not None:
+            taken.from_fill = (batch - plan.fill).sum(axis=0)
+        if plan.samples:
+            taken.samples = [Sample.of(batch[:, : plan.n_features], first_row, part, expected)]
+        return taken
 
     def include(self, later: "Scan") -> None:
         """What has been taken from the rows that come next."""
@@ -54,16 +64,7 @@ class Scan:
         self.samples = gathered(self.samples + later.samples)
         self.held += later.held
         for fold, moments in later.folds.items():
-            self.absorb(fold, moments)
-
-    def add(self, plan: Plan, batch: Array, part: int = 0, first_row: int = 0, expected: int = 0) -> None:
-        """Complete rows, from `first_row` on among the `expected` usable ones of this part."""
-        if plan.fill is not None and plan.leading:
-            self.from_fill += (batch - plan.fill).sum(axis=0)
-        for fold, rows in () if plan.leading else _folds(plan, batch, sum(plan.part_rows[:part]) + first_row):
-            self.absorb(fold, Moments.of(rows, bounds=plan.bounds))
-        if plan.samples:
-            self.samples = gathered([*self.samples, Sample.of(batch[:, : plan.n_features], first_row, part, expected)])
+            self.folds[fold] = self.folds[fold] + moments if fold in self.folds else moments
 
 
 def scan(
@@ -114,12 +115,10 @@ def scan(
             done += len(batch)
 
     def sum_up(placed: tuple[int, Array]) -> Scan:
-        (start, batch), taken = placed, Scan(result.tally)
+        start, batch = placed
         if plan.holds_rows:
-            taken.held.append(batch)
-        else:
-            taken.add(plan, batch, part, start, expected)
-        return taken
+            return Scan(result.tally, held=[batch])
+        return Scan.of(result.tally, plan, batch, part, start, expected)
 
     under_way = min(core_count(), _MOST_UNDER_WAY)
     for taken in map_ahead(pool, sum_up, batches(), under_way) if pool else map(sum_up, batches()):
