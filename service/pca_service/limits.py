@@ -22,6 +22,7 @@ _LARGE_SHARES = {
 }
 _FLOAT_BYTES = 8
 _CHARACTERS_PER_CELL = 20  # as many as a number takes in JSON
+_TEXT_ADVICE = f"Names and labels count as a cell for every {_CHARACTERS_PER_CELL} characters."
 # The most memory that work takes for each unit of a limit, with a margin.
 _JSON_EXPANSION = 12  # short text cells, as Python objects
 _DECODED_COPIES = 3
@@ -113,8 +114,7 @@ class Limits(BaseModel):
 
     def check_text(self, characters: int) -> None:
         """One long name or label can be sent once and come back in every row."""
-        advice = f"Names and labels count as a cell for every {_CHARACTERS_PER_CELL} characters."
-        self.check_result(characters // _CHARACTERS_PER_CELL, advice)
+        self.check_result(characters // _CHARACTERS_PER_CELL, _TEXT_ADVICE)
 
     def check_result(self, cells: int, advice: str = "Ask for fewer components, or send fewer rows.") -> None:
         self.check("max_result_cells", cells, "A reply is built in memory, and its number of cells", advice)
