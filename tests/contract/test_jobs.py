@@ -267,7 +267,8 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster, roo
     with gate(root / MIDDLE) as reached:
         location = submit(client, "many")
         cluster.workers[reached()].kill()
-        eventually(lambda: client.read(location)["progress"] > 0)
+        # A second worker now stops at the gate, with at most one more part in hand. The third does all the others.
+        eventually(lambda: round(client.read(location)["progress"] * COPIES) >= COPIES - 2)
     summary = model_of(client, location)
     assert summary["n_samples"] == 300 * COPIES
     assert_close(summary["eigenvalues"], pca_core.fit(FRAME[:300]).eigenvalues)

@@ -10,6 +10,7 @@ from copy import copy
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from pca_core import PcaError
 from pca_core.interruption import checkpoint
@@ -69,12 +70,19 @@ class _Link:
         self._trouble = runner.get_loop().create_task(_watch(client, address))
 
     def submit(self, step: Callable[..., object], *inputs: object) -> Any:
-        return self._client.submit(_attempt, step, *inputs, pure=False)
+        """It goes ahead of any parts that wait, so that their results are added up and dropped as they come."""
+        return self._client.submit(_attempt, step, *inputs, pure=False, priority=1)
 
     def submit_for_each(self, step: Callable[[Part], object], parts: Sequence[Part]) -> list[Any]:
-        """A step may hold a model, so it is sent once. As a task, it outlives the worker that has it."""
-        shared = self.submit(partial(_itself, step))
-        return [self.submit(operator.call, shared, part) for part in parts]
+        """A step may hold a model, so it is sent once. As a task, it outlives the worker that has it.
+
+        Dask groups tasks by name, and deals out a large group with one input to whichever workers are free. Under the
+        same name as the other tasks, the parts would all wait for the worker that has the step.
+        """
+        shared = self._client.submit(partial(_itself, step), key=f"step-{uuid4()}")
+        return list(
+            self._client.map(partial(_attempt, operator.call), [shared] * len(parts), parts, key="part", pure=False)
+        )
 
     def results(self, tasks: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
         async def wait() -> list[Any]:
