@@ -30,7 +30,7 @@ def main() -> int:
     parser.add_argument(
         "suites", nargs="*", default=DEFAULT, help=f"{', '.join(SUITES)} (default: the first {len(DEFAULT)})"
     )
-    parser.add_argument("--only", default="", metavar="SUBSTRING", help="run the rows whose name has this")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the rows whose name has a match")
     parser.add_argument("--quick", action="store_true", help="one round on less data: a smoke test")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

@@ -67,7 +67,7 @@ class Report:
 
     def add(self, name: str, measure: Callable[..., Row], *arguments: object) -> Row | None:
         """Measure a row if it is wanted. One that fails says why, and the others still run."""
-        if self.only.lower() not in name.lower():
+        if not re.search(self.only, name, re.IGNORECASE):
             self.skipped.append(name)
             return None
         print(f"{name} ...", file=sys.stderr, flush=True)

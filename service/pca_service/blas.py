@@ -27,14 +27,18 @@ class BlasThreads:
         self._count(borrowers=-1)
 
     @contextlib.contextmanager
-    def replaced_by_pool(self) -> Iterator[ThreadPoolExecutor]:
+    def withheld(self) -> Iterator[None]:
         """For work that shares itself among the cores. Its threads would queue for BLAS's, so none is lent."""
         self._count(pools=1)
         try:
-            with ThreadPoolExecutor(core_count()) as pool:
-                yield pool
+            yield
         finally:
             self._count(pools=-1)
+
+    @contextlib.contextmanager
+    def replaced_by_pool(self) -> Iterator[ThreadPoolExecutor]:
+        with self.withheld(), ThreadPoolExecutor(core_count()) as pool:
+            yield pool
 
     def _count(self, borrowers: int = 0, pools: int = 0) -> None:
         with self._lock:

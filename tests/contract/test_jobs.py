@@ -182,14 +182,14 @@ def test_a_cancelled_job_gives_up_its_place_in_the_queue(root, cramped):
 def test_a_file_that_changes_under_a_job_is_named_as_the_cause(on_files, root, change, tmp_path):
     client = on_files[0].client
     (folder := root / tmp_path.name).mkdir()
-    for number in (1, 2):
+    for number in range(10, 30):  # more than a job reads ahead
         FRAME[:100].to_parquet(folder / f"{number}.parquet")
-    with gate(folder / "1.parquet") as reached:
+    with gate(folder / "10.parquet") as reached:
         location = submit(client, folder.name)
         reached()
-        change(folder / "2.parquet")
+        change(folder / "29.parquet")
     error = finished(client, location)["error"]
-    assert (error["type"], "2.parquet" in error["detail"]) == ("/problems/source-changed", True)
+    assert (error["type"], "29.parquet" in error["detail"]) == ("/problems/source-changed", True)
 
 
 def test_a_file_that_is_removed_while_its_job_waits_is_named_as_the_cause(on_files, root):

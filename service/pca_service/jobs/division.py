@@ -65,7 +65,7 @@ def _outline(reader: PartReader, part_bytes: int, path: str) -> list[Part]:
         body = reader.root.open(path, stamp)
         whole = Part(path, stamp, body.size)
         if reader.options.transpose or path.lower().endswith((*SPARSE_SUFFIXES, *JSON_LINES_SUFFIXES)):
-            return [replace(whole, is_held=True)]
+            return [replace(whole, is_large=True)]
         if is_parquet(body):
             return _by_row_groups(whole, reader.root.open_parquet(path, stamp), part_bytes)
         if body.size <= part_bytes or not (layout := _layout(reader, path, body)):

@@ -13,6 +13,8 @@ from typing import Any, Protocol, TypeVar
 from pca_core.interruption import checkpoint, on_checkpoint
 from pca_core.row_blocks import Blocks, RowBlock, core_count
 from pca_core.sparse import Rows, stored_cells
+from pca_service.ahead import submit_ahead
+from pca_service.blas import blas_threads
 from pca_service.jobs.parts import Part
 from pca_service.tables.body import FileBody
 
@@ -25,6 +27,7 @@ Report = Callable[[float], None]
 POLL_SECONDS = 0.05
 # Each takes about a hundred megabytes, and the readers have threads of their own.
 _MOST_PARTS_AT_ONCE = 4
+_AHEAD_PER_THREAD = 4  # so that a slow item neither idles the other threads at once, nor lets their results pile up
 
 
 class Executor(Protocol):
@@ -49,21 +52,16 @@ class Here:
         self._most_cells = most_cells
 
     def map(self, parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> list[T]:
-        results = []
-        with contextlib.closing(in_threads(step, parts, _at_once(parts))) as found:
-            for share, result in zip(_shares(parts), found, strict=True):
-                results.append(result)
-                report(share)
-        return results
+        return list(_in_order(parts, step, report))
 
     def leaves_cores_idle(self, parts: Sequence[Part]) -> bool:
         return _at_once(parts) < core_count()
 
     def reduce(self, parts: Sequence[Part], step: Callable[[Part], T], combine: Callable[..., T], report: Report) -> T:
         results: list[T] = []
-        for share, part in zip(_shares(parts), parts, strict=True):
-            results = [combine(*results, step(part))]
-            report(share)
+        with contextlib.closing(_in_order(parts, step, report)) as found:
+            for result in found:
+                results = [combine(*results, result)]
         return results[0]
 
     @contextlib.contextmanager
@@ -104,7 +102,7 @@ def in_threads(step: Callable[[Item], T], items: Iterable[Item], threads: int) -
 
     with ThreadPoolExecutor(threads, "job-part", on_checkpoint.set, (stop_if_over,)) as pool:
         try:
-            for task in [pool.submit(step, item) for item in items]:
+            for task in submit_ahead(pool, step, items, _AHEAD_PER_THREAD * (threads - 1)):
                 checkpoint()
                 while not wait([task], POLL_SECONDS).done:
                     checkpoint()
@@ -114,9 +112,19 @@ def in_threads(step: Callable[[Item], T], items: Iterable[Item], threads: int) -
             pool.shutdown(cancel_futures=True)
 
 
+def _in_order(parts: Sequence[Part], step: Callable[[Part], T], report: Report) -> Generator[T, None, None]:
+    at_once = _at_once(parts)
+    with (
+        blas_threads().withheld() if at_once > 1 else contextlib.nullcontext(),
+        contextlib.closing(in_threads(step, parts, at_once)) as found,
+    ):
+        for share, result in zip(_shares(parts), found, strict=True):
+            yield result
+            report(share)
+
+
 def _at_once(parts: Sequence[Part]) -> int:
-    """The limits leave room for just one table that is held whole."""
-    return 1 if any(part.is_held for part in parts) else min(len(parts), core_count(), _MOST_PARTS_AT_ONCE)
+    return 1 if any(part.is_large for part in parts) else min(len(parts), core_count(), _MOST_PARTS_AT_ONCE)
 
 
 def _shares(parts: Sequence[Part]) -> list[float]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 from pca_core.interruption import checkpoint
@@ -13,6 +14,7 @@ from pca_core.sparse import Rows
 from pca_service.jobs.division import refuse_totals
 from pca_service.jobs.executors import Executor, Report
 from pca_service.jobs.parts import Part, PartReader, unlike_first_file
+from pca_service.jobs.patience import patiently, resuming
 from pca_service.operations.fitting.blocks import feature_blocks, scan_matrix
 from pca_service.operations.fitting.plan import Plan
 from pca_service.operations.fitting.scan import Scan, combine, scan
@@ -29,22 +31,29 @@ class FileSource:
     def __init__(self, reader: PartReader, parts: list[Part], executor: Executor, report: Report) -> None:
         self._reader, self._executor, self._report = reader, executor, report
         self._parts = self._with_rows = parts
-        part, self.table = reader.first_table(parts)
-        with reader.reading(part.path, part.stamp):
-            self.first = next(self.table.pieces(frozenset()))
+        self.table, self.first = patiently(self._look)
 
     def scan(self, plan: Plan) -> Scan:
-        steps = self._steps(plan)
-        result, sums = self._executor.reduce(self._parts, steps.scan, steps.combine, self._report)
-        refuse_totals(self._reader, self._parts, sums)
+        parts = self._parts
+        if plan.holds_rows or not plan.is_narrow:
+            parts = [replace(part, is_large=True) for part in parts]
+        steps = self._steps(plan, replace(self._reader, threads=self._executor.leaves_cores_idle(parts)))
+        result, sums = self._executor.reduce(parts, partial(patiently, steps.scan), steps.combine, self._report)
+        patiently(refuse_totals, self._reader, parts, sums)
         self._with_rows = list(compress(self._parts, result.part_rows))
         return result
 
     def blocks(self, plan: Plan, pool: ThreadPoolExecutor) -> AbstractContextManager[Blocks]:
-        return self._executor.hold(self._with_rows, self._steps(plan).blocks, pool, bounds=plan.bounds)
+        read = partial(resuming, self._steps(plan, self._reader).blocks)
+        return self._executor.hold(self._with_rows, read, pool, bounds=plan.bounds)
 
-    def _steps(self, plan: Plan) -> "_Steps":
-        return _Steps(self._reader, self.table.names, self.table.width, plan)
+    def _look(self) -> tuple[Table, Piece]:
+        part, table = self._reader.first_table(self._parts)
+        with self._reader.reading(part.path, part.stamp):
+            return table, next(table.pieces(frozenset()))
+
+    def _steps(self, plan: Plan, reader: PartReader) -> "_Steps":
+        return _Steps(reader, self.table.names, self.table.width, plan)
 
 
 @dataclass(frozen=True)

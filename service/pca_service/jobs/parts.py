@@ -34,8 +34,8 @@ class Part:
     """Among all the job's parts."""
     first_of_file: int = 0
     """The number of its file's first part."""
-    is_held: bool = False
-    """It may be read into memory whole, as a sparse or a transposed table is."""
+    is_large: bool = False
+    """It may take all the memory that the limits allow, as a sparse or a transposed table does, so it runs alone."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Waiting out a store's outage, so that a job does not lose the work that it has done."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from math import inf
 from typing import TypeVar
 
@@ -28,3 +29,19 @@ def patiently(attempt: Callable[..., T], *arguments: object, despite: tuple[type
                 raise
         checkpoint()
         time.sleep(PAUSE_SECONDS)
+
+
+def resuming(read: Callable[..., Iterable[T]], *arguments: object) -> Iterator[T]:
+    """The items of `read`, none of which is None. After an outage it starts again, and skips those already given."""
+    given = 0
+    rest: Iterator[T] | None = None
+
+    def following() -> T | None:
+        nonlocal rest
+        items, rest = rest or islice(read(*arguments), given, None), None  # of no more use if it fails
+        item, rest = next(items, None), items
+        return item
+
+    while (item := patiently(following)) is not None:
+        given += 1
+        yield item

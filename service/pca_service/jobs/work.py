@@ -116,7 +116,7 @@ class Workshop:
         assert job.destination
         patiently(self._output.require_free, job.destination)
         try:
-            parts = patiently(self._divide, reader, paths, report)
+            parts = self._divide(reader, paths, report)
             finish, rows = score(job, stored, reader, parts, self._output, self._executor, report)
             yield Outcome(partial(patiently, finish), {"n_rows": rows})
         finally:
@@ -124,7 +124,7 @@ class Workshop:
                 self._output.discard(job.job_id, job.destination)
 
     def _divide(self, reader: PartReader, paths: list[str], report: Report) -> list[Part]:
-        return divide(reader, paths, self._part_bytes, self._executor, report)
+        return patiently(divide, reader, paths, self._part_bytes, self._executor, report)
 
     def _sweep(self, output: OutputRoot) -> None:
         """Clear up after killed jobs. One that this registry does not know may be another service's, and alive."""

@@ -12,6 +12,8 @@ from pca_service.tables.preprocessing import Preprocessing
 from pca_service.tables.selection import Selection
 from pca_service.tables.table import Table
 
+_WIDEST_NARROW = 300
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -39,6 +41,11 @@ class Plan:
     @property
     def n_features(self) -> int:
         return len(self.positions) - self.has_target
+
+    @property
+    def is_narrow(self) -> bool:
+        """BLAS shares out a narrow product poorly, so batches of such rows are shared among the cores instead."""
+        return len(self.positions) <= _WIDEST_NARROW
 
     @property
     def fills(self) -> Filling | None:

@@ -15,8 +15,7 @@ from pca_service.operations.fitting.plan import Plan
 from pca_service.operations.fitting.scan import Scan, check_size, scan
 from pca_service.tables.table import Piece, Table
 
-# BLAS shares out a narrow product poorly, so a long table's batches are shared out instead.
-_CELLS_WORTH_THREADS, _WIDEST_FOR_THREADS = 1 << 18, 300
+_CELLS_WORTH_THREADS = 1 << 18
 
 
 class Source(Protocol):
@@ -45,8 +44,7 @@ class TableSource:
         pieces = chain([self.first], self._rest) if self._rest else self.table.pieces(frozenset())
         self._rest = None
         is_long = self.first.numbers.size >= _CELLS_WORTH_THREADS and len(self.first.numbers) != self.table.n_rows
-        is_shared = is_long and len(plan.positions) <= _WIDEST_FOR_THREADS
-        with blas_threads().replaced_by_pool() if is_shared else nullcontext() as pool:
+        with blas_threads().replaced_by_pool() if is_long and plan.is_narrow else nullcontext() as pool:
             result = scan(self.table, pieces, plan, self._limits, pool=pool)
         self.rows_used = sum(result.part_rows)
         return result
