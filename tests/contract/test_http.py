@@ -103,7 +103,9 @@ def test_a_slip_in_an_option_or_a_form_is_named_for_what_it_is(client):
     refused(client.post("/outliers?model_id=m&confidence=nan", json=[[1]]), 422, "confidence is nan")
     table = ("table.csv", "a,b\n1,2\n3,5\n")
     refused(client.post("/fit", files={"data": table}), 422, "a file in the part 'data'")
-    refused(client.post("/fit", files={"file": table, "exclude": (None, b"\xe9")}), 422, "no column '\ufffd'")
+    refused(client.post("/fit", files={"file": table, "tags": (None, b"caf\xe9")}), 422, "UTF-8", "'caf\ufffd'")
+    refused(client.post("/fit?tags=caf%E9", files={"file": table}), 422, "UTF-8", "'caf\ufffd'")
+    assert ok(client.post("/fit?tags=caf%C3%A9", files={"file": table}))["tags"] == ["café"]
 
 
 def test_an_idle_connection_closes_after_the_keep_alive(deployed):

@@ -1,13 +1,26 @@
 """multipart/form-data, as `curl -F` and browsers send it."""
 
+import contextlib
+from collections.abc import Iterator
+
 from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
 
+from pca_core import InvalidOption
 from pca_service.errors import InvalidTable, LimitExceeded, UnreadableBody, quote
 from pca_service.limits import Limits
 from pca_service.tables.body import MEMORY_BYTES, STEP_BYTES, Body, MemorySpool, Spool
 
 _LONGEST_OPTION = 1024
+
+
+@contextlib.contextmanager
+def expecting_utf8() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        text = quote(error.object.decode(errors="replace"))
+        raise InvalidOption(f"Options must be in UTF-8, whatever the file's encoding, and {text} is not.") from None
 
 
 class Form:
@@ -16,7 +29,7 @@ class Form:
     def __init__(self, body: Body, boundary: bytes, limits: Limits) -> None:
         self.file: Body | None = None
         self.file_type = b""
-        self.parts: list[tuple[str, str]] = []
+        self._options: list[tuple[bytes, bytearray]] = []
         self._most_parts = limits.max_features
         self._size = body.size
         self._header, self._value = bytearray(), bytearray()
@@ -41,6 +54,8 @@ class Form:
             ended.clear()
         if not ended:
             raise UnreadableBody("The multipart body is truncated or malformed. With curl, use -F file=@data.csv.")
+        with expecting_utf8():
+            self.parts = [(name.decode(), value.decode()) for name, value in self._options]
 
     def _end_header(self) -> None:
         if self._header.lower() == b"content-disposition":
@@ -63,12 +78,12 @@ class Form:
             self._spool.write(memoryview(data)[start:end])
         else:
             self._value.extend(data[start:end])
-        if len(self._value) > _LONGEST_OPTION or len(self.parts) > self._most_parts:
+        if len(self._value) > _LONGEST_OPTION or len(self._options) > self._most_parts:
             raise LimitExceeded("Parts other than 'file' are options: one for each column at most, of up to 1 KB.")
 
     def _end_part(self) -> None:
         if self._spool:
             self.file, self.file_type = self._spool.finish(), self._type
         elif self._value:  # a browser sends the fields that were left empty too
-            self.parts.append((self._name.decode(errors="replace"), self._value.decode(errors="replace")))
+            self._options.append((self._name, self._value))
         self._spool, self._name, self._type, self._value = None, b"", b"", bytearray()

@@ -13,6 +13,7 @@ from pca_core import InvalidOption
 from pca_service.errors import quote, quote_some
 from pca_service.schemas.base import Options
 from pca_service.schemas.options import NAME_PATTERN, TAG_PATTERN
+from pca_service.tables.form import expecting_utf8
 from pca_service.web.exchange import Exchange
 
 
@@ -21,7 +22,8 @@ def gather_options(schema: type[Options], exchange: Exchange) -> dict[str, objec
     upload, query_string = exchange.upload, exchange.scope["query_string"]
     given = upload.fields
     if query_string or upload.parts:
-        query = parse_qsl(query_string.decode(errors="replace"), keep_blank_values=True)
+        with expecting_utf8():
+            query = parse_qsl(query_string.decode(), keep_blank_values=True, errors="strict")
         given = dict(given)
         for name, value in (pair for source in (query, upload.parts) for pair in _from_text(schema, source)):
             if name in given and given[name] != value:
