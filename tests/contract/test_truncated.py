@@ -40,6 +40,13 @@ def test_sparse_rows_give_the_leading_part_of_the_dense_result(client, counts, o
     assert found[0]["q_limit"] == pytest.approx(found[1]["q_limit"], rel=0.05)
 
 
+def test_n_components_cuts_the_spectrum_of_sparse_rows_as_it_does_their_fit(client, counts):
+    cut = client.call("/explained-variance", npz(counts), "", n_components=4)
+    whole = client.call("/explained-variance", npy(counts), NPY, n_components=4)
+    assert len(whole["eigenvalues"]) == pca_core.fit(counts).rank
+    assert_close(cut["explained_variance_ratio"], whole["explained_variance_ratio"][:4])
+
+
 def test_a_truncated_model_is_small_and_says_what_it_lacks(client, counts):
     summary = client.fit(npy(counts), NPY, max_components=6)
     model, rows = summary["model_id"], npy(counts[:20])
