@@ -4,13 +4,14 @@ import contextlib
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
 
 from obstore.exceptions import GenericError, PermissionDeniedError
 from obstore.store import S3Store
+
+from tests.server import free_port
 
 BUCKET = "models"
 WEED = shutil.which("weed")
@@ -33,9 +34,7 @@ def open_store(port, url):
 class SeaweedFS:
     def __init__(self, folder):
         self._folder = folder
-        with contextlib.ExitStack() as probes:  # held together, so that no two are the same
-            sockets = {name: probes.enter_context(socket.create_server(("127.0.0.1", 0))) for name in _PORTS}
-            self._ports = {name: probe.getsockname()[1] for name, probe in sockets.items()}
+        self._ports = {name: free_port() for name in _PORTS}
         self.port = self._ports["s3.port"]
         self.variables = variables_for(self.port)
         self._processes = {}
