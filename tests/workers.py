@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import threading
 from unittest import mock
 
 from pca_service.jobs.ledger import Ledger
@@ -27,13 +28,17 @@ class Worker:
 
 @contextlib.contextmanager
 def bucket_worker(url):
-    """It watches and renews far more often than a real one."""
+    """It watches and renews far more often than a real one. Once it has been left, it looks at the store no more."""
     with contextlib.ExitStack() as running:
         running.enter_context(mock.patch.object(leases, "RENEWAL_SECONDS", 0.2))
         running.enter_context(mock.patch.object(s3_catalog, "WATCH_SECONDS", 0.05))
         running.enter_context(mock.patch.object(s3_catalog, "_TIDY_SECONDS", 0.3))
-        store = BucketStore(url, Health())
-        yield Worker(store, running.enter_context(s3_catalog.BucketCatalog(store).watched()))
+        store, others = BucketStore(url, Health()), set(threading.enumerate())
+        with s3_catalog.BucketCatalog(store).watched() as catalog:
+            for thread in set(threading.enumerate()) - others:
+                if thread.name == "catalog":
+                    running.callback(thread.join)
+            yield Worker(store, catalog)
 
 
 def model(model_id, seed=0):
