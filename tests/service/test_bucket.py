@@ -17,7 +17,7 @@ from pca_service.errors import AliasConflict, Conflict, LimitExceeded, ModelNotF
 from pca_service.jobs import patience
 from pca_service.jobs.ledger import JobEnded
 from pca_service.jobs.runner import JobRunner
-from pca_service.registry import leases, s3_catalog
+from pca_service.registry import health, leases, s3_catalog
 from pca_service.registry import s3 as bucket_store
 from pca_service.registry.store import get, put
 from pca_service.schemas.jobs import SubmitOptions
@@ -394,11 +394,12 @@ def test_a_job_fails_for_good_once_its_worker_is_silent_whatever_the_clocks_say(
     assert failed.error.type == "/problems/job-interrupted"
 
 
-def test_a_worker_that_starts_after_an_outage_gives_the_others_time_to_renew(network, url, one):
-    def as_if_renewed_long_ago(request):
-        status, headers, body = request.forward()
-        return status, headers | ({"Last-Modified": formatdate(0, usegmt=True)} if b'"held"' in body else {}), body
+def as_if_renewed_long_ago(request):
+    status, headers, body = request.forward()
+    return status, headers | ({"Last-Modified": formatdate(0, usegmt=True)} if b'"held"' in body else {}), body
 
+
+def test_a_worker_that_starts_after_an_outage_gives_the_others_time_to_renew(network, url, one):
     network.answer = as_if_renewed_long_ago
     with one.ledger.claim(job := new_job()), bucket_worker(url) as newcomer:
         assert newcomer.ledger.get(job.job_id).state == "queued"
@@ -409,14 +410,21 @@ def test_a_job_outlasts_an_outage_longer_than_its_lease(network, one, two, monke
         with one.ledger.changing(job.job_id, state="succeeded"):
             pass
 
-    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.5)
+    def before_the_owner_is_heard(request):
+        is_owners = b'"held"' in request.body or b'"is_ending":true' in request.body
+        return None if is_owners else as_if_renewed_long_ago(request)
+
     with one.ledger.claim(job := new_job()), ThreadPoolExecutor(1) as pool:
         network.answer = lambda request: None
+        monkeypatch.setattr(health, "time", mock.Mock(monotonic=lambda: time.monotonic() + 3600))  # an hour goes by
         one.ledger.report(job.job_id, 0.5)
         finishing = pool.submit(finish)
-        time.sleep(1.5)  # the lease, and the second to which S3 rounds its times
-        network.answer = lambda request: None if b'"held"' in request.body else request.forward()
-        assert eventually(lambda: job_if_answered(two, job)).state != "failed"
-        network.mend()
+        try:
+            time.sleep(1.5)  # for several tries to finish
+            assert job_if_answered(two, job) is None
+            network.answer = before_the_owner_is_heard
+            assert eventually(lambda: job_if_answered(two, job)).state != "failed"
+        finally:
+            network.mend()
         finishing.result()
     assert two.ledger.get(job.job_id).state == "succeeded"
