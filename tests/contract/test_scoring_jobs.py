@@ -12,7 +12,7 @@ from scipy import sparse
 
 from tests.job_client import finished, submit, succeeded
 from tests.reference import assert_close
-from tests.server import ok, refused, serving
+from tests.server import eventually, ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1), columns=list("abcy"))
 NAMED = FRAME.assign(id=[f"row {number}" for number in range(900)])
@@ -101,7 +101,7 @@ def test_a_result_names_the_model_that_its_alias_named_at_first(service, source,
     assert (len(parts) > 8, json.loads(schema.metadata[b"pca_service"])["model_id"]) == (True, "m")
     expected = by_route(service, "transform", NAMED.to_csv(index=False), model_id="m")
     assert_close(pl.read_parquet(folder)["PC1"], expected["PC1"])
-    assert not list(results.glob("_*"))
+    eventually(lambda: not list(results.glob("_*")))  # the folder of drafts goes just after the success is recorded
 
 
 @pytest.mark.parametrize(
