@@ -132,7 +132,9 @@ async def test_abandoned_work_stops_whether_it_runs_or_waits(call):
     assert (waiting.starts, last.starts) == (0, 1)
 
 
-async def test_waiting_is_bounded_in_number_and_in_time(call):
+async def test_waiting_is_bounded_in_number_and_in_time(call, monkeypatch):
+    # All four arrive at one instant. Or a later one could be refused because the first had waited long.
+    monkeypatch.setattr(scheduler, "time", mock.Mock(monotonic=lambda: 0, thread_time=time.thread_time))
     lanes = lanes_with(max_queue=2, max_wait=0.2)
     _, first, _, refused = (call(lanes, LARGE) for _ in range(4))
     with pytest.raises(Busy, match="PCA_MAX_QUEUE"):
