@@ -23,7 +23,7 @@ H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: A
 
 @pytest.fixture(scope="module")
 def deployed():
-    flags = ("--root-path", "/pca", "--cors-origins", f"https://other.example,{PAGE}", "--keep-alive", 1)
+    flags = ("--root-path", "/pca", "--cors-origins", f"https://other.example,{PAGE}")
     with serving("memory", *flags, "--max-json-mb", 2) as server:  # so larger bodies go to disk
         yield server
 
@@ -108,8 +108,9 @@ def test_a_slip_in_an_option_or_a_form_is_named_for_what_it_is(client):
     assert ok(client.post("/fit?tags=caf%C3%A9", files={"file": table}))["tags"] == ["café"]
 
 
-def test_an_idle_connection_closes_after_the_keep_alive(deployed):
-    with connect(deployed) as connection:
+def test_an_idle_connection_closes_after_the_keep_alive():
+    """On a server of its own, since another test might reuse a connection just as it closes."""
+    with serving("memory", "--keep-alive", 1) as server, connect(server) as connection:
         connection.settimeout(4)  # under uvicorn's own default
         connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert read_reply(connection)[0].status == 200
