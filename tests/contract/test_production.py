@@ -29,13 +29,20 @@ def upload_begun(server, size, path="/fit"):
     with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {size}\r\n\r\n"
         connection.sendall(head.encode())
-        assert b" 100 " in connection.recv(4096)
+        go_on = b"HTTP/1.1 100 Continue\r\n\r\n"
+        assert connection.recv(len(go_on)) == go_on  # and no more, since a reply may have followed already
         yield connection
 
 
 def is_listening(server):
     with socket.socket() as probe:
         return not probe.connect_ex(("127.0.0.1", server.port))
+
+
+def holdings(server, status):
+    """For each worker that has sockets in this state, how many."""
+    workers = psutil.Process(server.process.pid).children()
+    return [count for w in workers if (count := [c.status for c in w.net_connections()].count(status))]
 
 
 def repeated(value, count, kind=None):
@@ -282,6 +289,7 @@ def test_readers_that_stall_block_neither_others_nor_a_shutdown(rng):
 def test_workers_need_no_temporary_files_and_stop_when_their_supervisor_is_killed(tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     with serving(tmp_path, "--workers=2", TMPDIR=str(temporary)) as server:
+        eventually(lambda: len(holdings(server, psutil.CONN_LISTEN)) == 2)  # one that is starting tries out TMPDIR
         server.client.fit(ROWS)
         eventually(lambda: 'route="/fit",status="201"} 1.0' in server.client.get("/metrics").text)
         temporary.rmdir()  # which fails unless it is empty
@@ -300,7 +308,7 @@ def test_workers_need_no_temporary_files_and_stop_when_their_supervisor_is_kille
 
 def test_overload_is_a_503_and_a_lost_client_frees_its_place(rng):
     heavy = npy(rng.normal(size=(60_000, 10)))
-    with serving("memory", "--max-heavy=1", "--max-queue=1") as server:
+    with serving("memory", "--max-heavy=1", "--max-queue=1", "--client-timeout=600") as server:
         client = server.client
         with upload_begun(server, 10**7):
             model = client.fit(heavy, NPY)["model_id"]  # a slow upload keeps nobody from running
@@ -351,16 +359,12 @@ def test_metrics_add_up_across_workers(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux deals connections among sockets")
 def test_workers_share_a_burst_of_connections_but_not_their_port(tmp_path):
-    def holdings(status):
-        workers = psutil.Process(server.process.pid).children()
-        return [count for w in workers if (count := [c.status for c in w.net_connections()].count(status))]
-
     with serving(tmp_path, "--workers=2") as server, contextlib.ExitStack() as connections:
-        eventually(lambda: len(holdings(psutil.CONN_LISTEN)) == 2)
+        eventually(lambda: len(holdings(server, psutil.CONN_LISTEN)) == 2)
         for _ in range(200):
             connections.enter_context(socket.create_connection(("127.0.0.1", server.port)))
-        eventually(lambda: sum(holdings(psutil.CONN_ESTABLISHED)) >= 200)
-        assert max(holdings(psutil.CONN_ESTABLISHED)) < 140
+        eventually(lambda: sum(holdings(server, psutil.CONN_ESTABLISHED)) >= 200)
+        assert max(holdings(server, psutil.CONN_ESTABLISHED)) < 140
         command = [BIN / "pca-service", "serve", "--workers=2", f"--port={server.port}", "--registry", tmp_path]
         assert b"in use" in subprocess.run(command, capture_output=True, timeout=60).stderr
 
