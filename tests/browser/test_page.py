@@ -103,7 +103,8 @@ def test_a_wide_table_is_searched_and_unticked_in_bulk(page, server, rng):
 def test_long_work_shows_progress_and_can_be_stopped_and_tried_again(page, server):
     page.goto(server.url)
     page.route("**/preview", lambda route: None, times=1)  # is never answered
-    choose_file(page, "slow.csv", "a,b\n1,2\n3,\n")
+    with page.expect_request("**/preview"):  # if it were stopped any sooner, the second try would be held instead
+        choose_file(page, "slow.csv", "a,b\n1,2\n3,\n")
     expect(page.get_by_role("progressbar", name="Analysing")).to_be_visible()
     press(page, "Stop")
     expect(page.get_by_role("progressbar")).to_have_count(0)
