@@ -66,9 +66,8 @@ def _csv_with_gaps(rows: np.ndarray) -> bytes:
     return _written(frame(np.where(gaps(rows), np.nan, rows)).fill_nan(None).write_csv, null_value="NA")
 
 
-def _labelled_csv(rows: np.ndarray) -> bytes:
-    labels = pl.Series("sample", [f"row {row}" for row in range(len(rows))])
-    return _written(frame(rows).insert_column(0, labels).write_csv)
+def _labelled(rows: np.ndarray) -> pl.DataFrame:
+    return frame(rows).insert_column(0, pl.Series("sample", [f"row {row}" for row in range(len(rows))]))
 
 
 class Format(NamedTuple):
@@ -86,7 +85,7 @@ FORMATS = {
     "JSON with one null": Format("nullable", JSON, _json_with_null),
     "JSON records": Format("records", JSON, lambda rows: _written(frame(rows).write_json)),
     "CSV": Format("csv", "text/csv", lambda rows: _written(frame(rows).write_csv)),
-    "CSV with labels": Format("csv", "text/csv", _labelled_csv),
+    "CSV with labels": Format("csv", "text/csv", lambda rows: _written(_labelled(rows).write_csv)),
     "CSV with gaps": Format("gappy", "text/csv", _csv_with_gaps),
     "npy": Format("npy", "application/x-npy", lambda rows: _written(np.save, rows), np.load),
     "Arrow": Format(
@@ -100,5 +99,11 @@ FORMATS = {
         "application/vnd.apache.parquet",
         lambda rows: _written(frame(rows).write_parquet, compression="snappy"),
         pl.read_parquet,
+    ),
+    "Parquet with labels": Format(
+        "labelled",
+        "application/vnd.apache.parquet",
+        lambda rows: _written(_labelled(rows).write_parquet, compression="snappy"),
+        lambda file: pl.read_parquet(file).drop("index"),
     ),
 }

@@ -82,6 +82,13 @@ async def fit_gappy_csv(n_components: int, request: Request) -> dict:
     return fit_and_store(filled(read_file("csv", await request.body())), n_components)
 
 
+@app.post("/transform/labelled")
+async def transform_labelled_parquet(model_id: str, request: Request) -> Response:
+    table = pq.read_table(pa.BufferReader(await request.body()))
+    found = load(model_id).transform(table.remove_column(0).to_pandas().to_numpy())
+    return Response(write_file("parquet", found, index=table.column(0)))
+
+
 @app.post("/transform/{form}")
 async def transform_binary(form: str, model_id: str, request: Request) -> Response:
     return Response(write_file(form, load(model_id).transform(read_file(form, await request.body()))))
@@ -106,15 +113,15 @@ def read_file(form: str, body: bytes) -> np.ndarray:
     if form == "csv":
         return pd.read_csv(io.BytesIO(body)).select_dtypes("number").to_numpy()
     table = pa.ipc.open_stream(body).read_all() if form == "arrow" else pq.read_table(pa.BufferReader(body))
-    return table.to_pandas().to_numpy()
+    return (table.remove_column(0) if form == "labelled" else table).to_pandas().to_numpy()
 
 
-def write_file(form: str, matrix: np.ndarray) -> bytes:
+def write_file(form: str, matrix: np.ndarray, **labels: pa.ChunkedArray) -> bytes:
     buffer = io.BytesIO()
     if form == "npy":
         np.save(buffer, matrix)
     else:
-        table = pa.table({f"PC{index + 1}": column for index, column in enumerate(matrix.T)})
+        table = pa.table(labels | {f"PC{index + 1}": column for index, column in enumerate(matrix.T)})
         with (pa.ipc.new_stream if form == "arrow" else pq.ParquetWriter)(buffer, table.schema) as writer:
             writer.write_table(table)
     return buffer.getvalue()

@@ -19,8 +19,8 @@ def run(report: Report) -> None:
     tall, medium, wide = report.scaled(200_000), report.scaled(50_000), report.scaled(20_000)
     # Rows, features and decimals, with the formats to send. The second shape is one not tuned for.
     plan = {
-        (tall, 100, 17): (*BINARY, *CSV),
-        (report.scaled(61_803), 37, 3): (*BINARY, *CSV),
+        (tall, 100, 17): (*BINARY, "Parquet with labels", *CSV),
+        (report.scaled(61_803), 37, 3): (*BINARY, "Parquet with labels", *CSV),
         (medium, 100, 17): ("JSON with one null", "JSON records"),
         (60, wide, 17): ("npy", "JSON", "CSV", "Parquet"),
         (TINY_ROWS, 4, 17): CSV[:2],
