@@ -5,7 +5,6 @@ import os
 import resource
 import signal
 import subprocess
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from pca_service.jobs import cluster as on_dask
 from tests.job_client import GATED, finished, gate, model_of, read_folder, submit, succeeded
 from tests.object_store import WEED
 from tests.reference import assert_close
-from tests.server import BIN, Server, environment, eventually, free_port, ok, refused, serving
+from tests.server import BIN, environment, eventually, free_port, ok, refused, serving
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 4)).cumsum(axis=1) + 1e6, columns=list("abcy"))
 COUNTS = np.random.default_rng(0).poisson(np.tile(np.eye(4) + 0.1, (100, 110)) * np.linspace(2.5, 0.25, 440))
@@ -160,7 +159,7 @@ def test_any_replica_can_cancel_a_job_or_tell_that_it_crashed_and_clear_up(root,
     refused(other.get("/jobs/unknown"), 404)
     assert (len(list(output.glob("_drafts-*"))), list(output.rglob("*.parquet"))) == (1, [])
     assert succeeded(other, submit(other, "mixed", **scoring))["n_rows"] == 900
-    assert [path.name for path in output.iterdir()] == ["scores"]
+    eventually(lambda: [path.name for path in output.iterdir()] == ["scores"])  # drafts go once it has succeeded
 
 
 def test_a_cancelled_job_gives_up_its_place_in_the_queue(root, cramped):
@@ -217,11 +216,28 @@ def test_a_registry_that_fills_under_a_job_is_named_as_the_cause(root, on_files,
     assert client.read("/models") == models
 
 
-class Cluster(NamedTuple):
-    server: Server
-    address: str
-    scheduler: subprocess.Popen
-    workers: dict[int, subprocess.Popen]
+class Cluster:
+    """A scheduler, a server that uses it, and as many workers as a test asks for."""
+
+    def __init__(self, running, folder, *flags):
+        self._running, self._folder, self._workers = running, folder, {}
+        self.address = f"tcp://127.0.0.1:{(port := free_port())}"
+        self.flags = (*flags, "--dask-scheduler", self.address)
+        self.scheduler = running.enter_context(dask(folder, "scheduler", "--port", str(port)))
+        self.client = running.enter_context(serving("memory", *self.flags)).client
+
+    def require_workers(self, count):
+        import distributed
+
+        while len(self._workers) < count:
+            arguments = "worker", self.address, "--nthreads", "1", "--no-nanny"
+            worker = self._running.enter_context(dask(self._folder, *arguments, **GATED))
+            self._workers[worker.pid] = worker
+        with distributed.Client(self.address, timeout=60) as observer:
+            observer.wait_for_workers(len(self._workers), timeout=60)
+
+    def kill_worker(self, pid):
+        self._workers.pop(pid).kill()
 
 
 @contextlib.contextmanager
@@ -237,36 +253,22 @@ def dask(folder, *arguments, **variables):
 
 @pytest.fixture(scope="module")
 def cluster(request, root, results, tmp_path_factory):
-    """A server, its scheduler, and three workers, of which tests may kill two."""
-    import distributed
-
     if WEED:
         request.getfixturevalue("s3")  # the workers inherit its variables
-    folder, address = tmp_path_factory.mktemp("dask"), f"tcp://127.0.0.1:{free_port()}"
-    worker = ("worker", address, "--nthreads", "1", "--no-nanny")
-    patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
-    flags = ("--data-root", root, "--output-root", results, "--dask-scheduler", address)
-    with (
-        dask(folder, "scheduler", "--port", address.rpartition(":")[2]) as scheduler,
-        dask(folder, *worker, **GATED) as first,
-        dask(folder, *worker, **GATED) as second,
-        dask(folder, *worker, **GATED) as third,
-        serving("memory", *flags, **patience) as server,
-    ):
-        with distributed.Client(address, timeout=60) as observer:
-            observer.wait_for_workers(3)
-        yield Cluster(server, address, scheduler, {each.pid: each for each in (first, second, third)})
+    with contextlib.ExitStack() as running:
+        yield Cluster(running, tmp_path_factory.mktemp("dask"), "--data-root", root, "--output-root", results)
 
 
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster, root):
-    client = cluster.server.client
+    cluster.require_workers(3)
+    client = cluster.client
     assert_close(model_of(client, submit(client, "mixed"))["eigenvalues"], pca_core.fit(FRAME).eigenvalues)
     assert "2.csv" in finished(client, submit(client, "unlike"))["error"]["detail"]
     assert_leading_components_found(client)
 
     with gate(root / MIDDLE) as reached:
         location = submit(client, "many")
-        cluster.workers[reached()].kill()
+        cluster.kill_worker(reached())
         # A second worker now stops at the gate, with at most one more part in hand. The third does all the others.
         eventually(lambda: round(client.read(location)["progress"] * COPIES) >= COPIES - 2)
     summary = model_of(client, location)
@@ -275,11 +277,12 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(cluster, roo
 
 
 def test_a_killed_worker_loses_and_repeats_no_row(cluster, root, results):
-    client = cluster.server.client
+    cluster.require_workers(2)
+    client = cluster.client
     model = client.fit(FRAME.to_csv(index=False))["model_id"]
     with gate(root / MIDDLE) as reached:
         location = submit(client, "many", operation="transform", model_id=model, destination="scores")
-        cluster.workers[reached()].kill()  # it has written its draft, which another will write again
+        cluster.kill_worker(reached())  # it has written its draft, which another will write again
     succeeded(client, location)
     found, scores = (
         pd.read_parquet(results / "scores"),
@@ -288,10 +291,11 @@ def test_a_killed_worker_loses_and_repeats_no_row(cluster, root, results):
     places = [[f"many/{number:02}.parquet", row] for number in range(COPIES) for row in range(300)]
     assert found[["source_file", "source_row"]].values.tolist() == places
     assert_close(found.filter(like="PC"), np.tile(scores["scores"], (COPIES, 1)))
-    assert [path.name for path in results.iterdir()] == ["scores"]
+    eventually(lambda: [path.name for path in results.iterdir()] == ["scores"])
 
 
 def test_a_cluster_reads_and_writes_a_bucket(cluster, s3):
+    cluster.require_workers(1)
     bucket, labels = s3.open(url := s3.new_url()), [f"row\n{number}" for number in range(900)]
     bucket.put("in/1.csv", FRAME.assign(id=labels)[:600].to_csv(index=False).encode())
     bucket.put("in/2.parquet", FRAME.assign(id=labels)[600:].to_parquet(index=False, row_group_size=100))
@@ -304,16 +308,20 @@ def test_a_cluster_reads_and_writes_a_bucket(cluster, s3):
     assert read_folder(s3, f"{url}/out/flags")["index"].to_list() == labels
 
 
-def test_a_scheduler_that_hangs_or_is_absent_fails_its_jobs_and_lets_the_service_stop(root, cluster, monkeypatch):
-    server = cluster.server
+def test_a_scheduler_that_hangs_or_is_absent_fails_its_jobs_and_lets_the_service_stop(
+    root, cluster, monkeypatch, request
+):
+    cluster.require_workers(1)
     monkeypatch.setattr(on_dask, "CONNECT_SECONDS", 0.2)
-    with gate(root / MIDDLE) as reached:
-        running = submit(server.client, MIDDLE)
-        reached()
-        cluster.scheduler.send_signal(signal.SIGSTOP)
-    for address in (cluster.address, f"tcp://127.0.0.1:{free_port()}"):
-        with pytest.raises(Unavailable, match="cannot be reached"):
-            on_dask.Cluster(address).map([], str, print)
-    assert "stopped answering" in finished(server.client, running)["error"]["detail"]
-    server.process.terminate()
-    server.process.wait(30)
+    request.addfinalizer(lambda: cluster.scheduler.send_signal(signal.SIGCONT))
+    with serving("memory", *cluster.flags, DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="3s") as server:
+        with gate(root / MIDDLE) as reached:
+            running = submit(server.client, MIDDLE)
+            reached()
+            cluster.scheduler.send_signal(signal.SIGSTOP)
+        for address in (cluster.address, f"tcp://127.0.0.1:{free_port()}"):
+            with pytest.raises(Unavailable, match="cannot be reached"):
+                on_dask.Cluster(address).map([], str, print)
+        assert "stopped answering" in finished(server.client, running)["error"]["detail"]
+        server.process.terminate()
+        server.process.wait(30)
