@@ -167,7 +167,10 @@ class _Fields:
                     numbers, column = self.read(batch.column(places[field]), field)
                     blocks.append(numbers.reshape(len(batch), -1))
                     columns |= {self.starts[field]: column} if column else {}
-        numbers = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        numbers = blocks[0]
+        if len(blocks) > 1:  # in the order that most of the cells come in, or copying would transpose them
+            numbers = np.empty((len(batch), self.starts[-1]), order="C" if self.lengths else "F")
+            np.concatenate(blocks, axis=1, out=numbers)
         return Piece(numbers, as_grid(numbers, joined, [self.starts[j] for j in texts], columns) if joined else columns)
 
     def read(self, array: Any, field: int) -> tuple[Array, Any]:

@@ -80,11 +80,13 @@ def refuse_totals(
 
 @np.errstate(all="ignore")
 def _add(sums: Array, numbers: Array) -> Array:
-    added: Array = np.ones(len(numbers)) @ numbers
+    ones = np.ones(len(numbers))
+    added: Array = ones @ numbers
     if (gaps := np.isnan(added)).any():
         added[gaps] = 0
         gaps &= ~np.isnan(np.fmin.reduce(numbers, axis=0))  # a column of text has nothing to add
-        added[gaps] = np.nansum(numbers[:, gaps], axis=0)
+        with_gaps = numbers if gaps.all() else numbers[:, gaps]
+        added[gaps] = ones @ np.where(np.isnan(with_gaps), 0, with_gaps)  # several times quicker than nansum
     return sums + added
 
 
