@@ -78,7 +78,7 @@ def _spectrum(
         )
     if table and isinstance(options, AnalysisOptions):
         k = options.n_components if isinstance(options, KOptions) else None
-        return analyse(TableSource(table, limits), options, k, limits, validate=validate).spectrum
+        return analyse(TableSource(table, limits), options, limits, validate=validate, k=k).spectrum
     if unused := sorted(options.model_fields_set.intersection(AnalysisOptions.model_fields)):
         raise InvalidOption(f"{unused[0]} applies to a table, and has no effect with {given[0]}.")
     return stored.model.spectrum if stored else Spectrum.of(options.eigenvalues or [])

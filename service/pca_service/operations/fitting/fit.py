@@ -37,7 +37,7 @@ def fit(source: Source, options: AnyFitOptions, registry: Registry, limits: Limi
     return as_stored(options, model, rows, reference), plan
 
 
-def analyse(source: Source, options: AnalysisOptions, k: int | None, limits: Limits, *, validate: bool) -> Model:
+def analyse(source: Source, options: AnalysisOptions, limits: Limits, *, validate: bool, k: int | None = None) -> Model:
     """A model that will not be stored. Where a fit of `k` components would be truncated, so is this."""
     settings = Settings(options.scaling, options.ddof, center=options.center)
     return _fit(source, options, settings, k, limits, validate=validate, sample=False)[0]
