@@ -17,9 +17,12 @@ _REFUSALS = {"AccessDenied", "InvalidAccessKeyId", "NoSuchBucket", "NotImplement
 
 
 def open_bucket(
-    url: str, *, timeout: float = 30, retry_for: float = 30, headers: dict[str, str] | None = None
+    url: str, *, timeout: float = 30, retry_for: float = 5, headers: dict[str, str] | None = None
 ) -> S3Store:
-    """Paths are relative to the prefix of `s3://bucket/prefix`. A request may take `timeout` seconds."""
+    """Paths are relative to the prefix of `s3://bucket/prefix`. A request may take `timeout` seconds.
+
+    Its retries cannot be interrupted, so they are brief. Jobs wait out a longer outage themselves.
+    """
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
     return S3Store(
         bucket,

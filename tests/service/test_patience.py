@@ -1,6 +1,6 @@
-"""A fit job whose data root goes down, at each of its reads in turn."""
+"""A fit job whose data root or registry goes down."""
 
-from itertools import count
+from itertools import chain, count, repeat
 from unittest import mock
 
 import numpy as np
@@ -15,7 +15,8 @@ from pca_service.jobs import patience
 from pca_service.jobs.data_root import DataFolder
 from pca_service.jobs.work import Workshop
 from pca_service.schemas.jobs import SubmitOptions
-from tests.reference import assert_close
+from tests.reference import DATA, assert_close
+from tests.workers import model
 
 
 @pytest.mark.parametrize("source", ["rows.csv", "*.npz"])
@@ -59,3 +60,12 @@ def test_a_read_that_is_cut_short_goes_on_where_it_stopped(monkeypatch):
             yield number
 
     assert (list(patience.resuming(read, 5)), outages) == ([0, 1, 2, 3, 4], [])
+
+
+def test_a_fit_waits_out_an_outage_for_its_base_model(monkeypatch):
+    monkeypatch.setattr(patience, "PAUSE_SECONDS", 0)
+    registry = mock.Mock(**{"get.side_effect": chain([StoreDown("It is down.")], repeat(model("base")))})
+    workshop = Workshop(Config(data_root=str(DATA)), registry, mock.Mock(), mock.Mock())
+    options = SubmitOptions(source="longley.csv", base_model="base")
+    with workshop.plan("job", options)[1](mock.Mock()) as outcome:
+        assert outcome.facts["n_rows"] == model("base").model.n_samples + 16

@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import operator
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from pca_core import PcaError
-from pca_core.interruption import checkpoint
+from pca_core.interruption import checkpoint, on_checkpoint
 from pca_core.row_blocks import Blocks, RowBlock
 from pca_core.sparse import stack_rows
 from pca_service.errors import ServiceError, Unavailable
@@ -25,6 +25,8 @@ T = TypeVar("T")
 CONNECT_SECONDS = 5
 WORKERLESS_SECONDS = 60  # time enough for workers to be restarted
 _CLOSE_SECONDS = 1
+_STOP_SECONDS = 10  # longer than a task retries one request to a bucket
+_FEW_PARTS_PER_THREAD = 2  # what Dask does not count as a large group
 _FAN_IN = 4  # how many results one task adds up, and so holds at once
 _RESULTS_AT_ONCE = 64  # so that a refusal in an early part ends the job without waiting for all the others
 _PRODUCTS_AT_ONCE = 256  # each comes back here, and may have a row for every feature
@@ -38,8 +40,12 @@ class Cluster:
         with _connected(self._address) as link:
             tasks = link.submit_for_each(step, parts)
             progress, results = _progress(tasks, parts, report), []
-            for start in range(0, len(tasks), _RESULTS_AT_ONCE):
-                results += link.results(tasks[start : start + _RESULTS_AT_ONCE], progress)
+            try:
+                for start in range(0, len(tasks), _RESULTS_AT_ONCE):
+                    results += link.results(tasks[start : start + _RESULTS_AT_ONCE], progress)
+            except BaseException:
+                link.stop(tasks)  # so that none writes a draft after the job has cleared them up
+                raise
             return results
 
     def leaves_cores_idle(self, parts: Sequence[Part]) -> bool:
@@ -76,25 +82,49 @@ class _Link:
     def submit_for_each(self, step: Callable[[Part], object], parts: Sequence[Part]) -> list[Any]:
         """A step may hold a model, so it is sent once. As a task, it outlives the worker that has it.
 
-        Dask groups tasks by name, and deals out a large group with one input to whichever workers are free. Under the
-        same name as the other tasks, the parts would all wait for the worker that has the step.
+        Left alone, the parts would all wait for that worker. Dask deals out only a large group of tasks with a name of
+        its own, so a few parts are dealt out here.
         """
         shared = self._client.submit(partial(_itself, step), key=f"step-{uuid4()}")
-        return list(
-            self._client.map(partial(_attempt, operator.call), [shared] * len(parts), parts, key="part", pure=False)
-        )
+        run = partial(_attempt, operator.call)
+        threads = self._wait_for(self._client.nthreads(), checkpoint)
+        turns = sorted((turn, worker) for worker, count in threads.items() for turn in range(count))
+        if len(parts) > _FEW_PARTS_PER_THREAD * len(turns):
+            return list(self._client.map(run, [shared] * len(parts), parts, key="part", pure=False))
+        return [
+            self._client.submit(run, shared, part, key=f"part-{uuid4()}", workers=worker, allow_other_workers=True)
+            for part, (_, worker) in zip(parts, cycle(turns))
+        ]
 
     def results(self, tasks: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
-        async def wait() -> list[Any]:
-            either = [gathered := asyncio.ensure_future(self._client.gather(tasks, asynchronous=True)), self._trouble]
-            while not (await asyncio.wait(either, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
-                meanwhile()
-            return list(gathered.result()) if gathered.done() else [self._trouble.result()]
-
-        results = self._runner.run(wait())
+        results = list(self._wait_for(self._client.gather(tasks, asynchronous=True), meanwhile))
         if refusal := _first_error(results):
             raise refusal
         return results
+
+    def stop(self, tasks: list[Any]) -> None:
+        """Cancel them, and give those that have started a few seconds to notice."""
+
+        async def until_stopped() -> None:
+            await self._client.cancel(tasks)
+            keys = {task.key for task in tasks}
+            while any((await self._client.run(_is_running, keys, on_error="ignore")).values()):
+                await asyncio.sleep(POLL_SECONDS)
+
+        if not self._trouble.done():
+            with contextlib.suppress(OSError, AttributeError):  # as in `_watch`
+                self._runner.run(asyncio.wait_for(until_stopped(), _STOP_SECONDS))
+
+    def _wait_for(self, answer: Awaitable[T], meanwhile: Callable[[], None]) -> T:
+        async def wait() -> T:
+            either = [awaited := asyncio.ensure_future(answer), self._trouble]
+            while not (await asyncio.wait(either, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
+                meanwhile()
+            if not awaited.done():
+                raise self._trouble.result()
+            return awaited.result()
+
+        return self._runner.run(wait())
 
 
 class _OnWorkers:
@@ -167,10 +197,24 @@ def _itself(value: T) -> T:
 
 def _attempt(step: Callable[..., object], *inputs: object) -> object:
     """A refusal travels as a value: raised, it would put the cells that it quotes in the cluster's logs."""
+    on_checkpoint.set(_stop_if_cancelled)
     try:
         return _first_error(inputs) or step(*inputs)
     except (ServiceError, PcaError) as refusal:
         return refusal
+
+
+def _stop_if_cancelled() -> None:
+    """Dask only notes that a running task is no longer wanted, and would let it wait out a store's outage."""
+    import distributed
+
+    worker = distributed.get_worker()
+    if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+        raise distributed.Reschedule  # which runs it again only if it is wanted again
+
+
+def _is_running(keys: set[str], dask_worker: Any) -> bool:
+    return any(task.key in keys for task in dask_worker.state.executing)
 
 
 def _first_error(values: Iterable[object]) -> Exception | None:

@@ -86,6 +86,8 @@ class Workshop:
 
     @contextlib.contextmanager
     def _fit(self, options: SubmitOptions, reader: PartReader, paths: list[str], report: Report) -> Iterator[Outcome]:
+        for name in filter(None, (options.base_model, options.align_to)):
+            patiently(self._registry.get, name, reader.limits)  # once loaded, it outlasts an outage
         parts = self._divide(reader, paths, report)
         self._blas.lend()
         try:
