@@ -110,6 +110,11 @@ _AXIS = (
     r"|energy|ev|frequency|freq|hz|(2|two) ?theta|2θ|angle|channel)( \(.*| nm| ppm| cm 1| min| s| ev| hz| da)?"
 )
 _NAMES_OF_ROWS = Rule("identifier", rf"(.+ )?{_CATALOGUED} ?id|entrez( gene)?|id (ref|{_CATALOGUED})", _whole)
+# Beside a chromosome, as featureCounts and BED files have them.
+_COORDINATE = Rule("coordinate", r"(chrom |gene |tx )?(start|end|stop|length|width|pos|position)|strand", _whole)
+_CHROMOSOME = Rule("coordinate", r"#? ?(chr|chrom|chromosome|seq ?names?)", _whole)
+_DESCRIPTION = r"(gene |transcript |effective )?length|start|end|base mean|ave expr|log ?2? ?(fc|fold change)|p ?adj"
+_may_describe = re.compile(_DESCRIPTION).fullmatch
 _names_variables = re.compile(_VARIABLE_NAME).fullmatch
 _names_axis = re.compile(_AXIS).fullmatch
 
@@ -164,7 +169,9 @@ def describe_variables(table: Table, first: Piece, among: Sequence[int]) -> dict
     """Where the samples are columns: those of these columns of numbers that are not samples, each with its reason."""
     if not table.names or not (among := table.open_to_doubt(among)):
         return {}
-    reasons = dict(_apply((_NAMES_OF_ROWS, _ROW_COUNTER), table, first, _like_codes(first, among)))
+    is_genomic = any(re.fullmatch(_CHROMOSOME.name, _words(name)) for name in table.names)
+    rules = (_NAMES_OF_ROWS, _ROW_COUNTER, *((_CHROMOSOME, _COORDINATE) if is_genomic else ()))
+    reasons = dict(_apply(rules, table, first, _like_codes(first, among)))
     axes = list(takewhile(lambda j: _is_named_as_axis(table, j), (j for j in among if j not in reasons)))
     lacks_names = len(among) == table.width and table.index is None
     # Beside a column of names, a lone RT may be the sample that was kept at room temperature.
@@ -184,7 +191,7 @@ def suspect_samples(table: Table, first: Piece) -> list[str]:
     found = [
         name
         for name, words, row in zip(names, map(_words, names), first.numbers, strict=False)
-        if _names_axis(words) or (_may_be_left_out(words) and _whole(row[np.isfinite(row)]))
+        if _names_axis(words) or _may_describe(words) or (_may_be_left_out(words) and _whole(row[np.isfinite(row)]))
     ]
     return found if 2 * len(found) < len(names) else []
 

@@ -1,11 +1,12 @@
 """A table whose samples are in columns, turned so that they are rows."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import reduce
 from itertools import chain, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 from pca_core.sparse import SparseRows
@@ -14,6 +15,7 @@ from pca_service.limits import Limits
 from pca_service.schemas.table_options import ColumnOptions, TableOptions
 from pca_service.suggestions import suggest
 from pca_service.tables import sparse
+from pca_service.tables.grid import CellGrid
 from pca_service.tables.labels import label_columns
 from pca_service.tables.role_rules import describe_variables, is_sorted_alone, names_variables
 from pca_service.tables.table import CellKind, Column, Piece, Table
@@ -49,7 +51,7 @@ def transposed(table: Table, options: TableOptions, limits: Limits) -> Table:
 
     names = chain.from_iterable(piece.cells(labels[0]) for piece in pieces) if labels else table.index
     matrix = np.concatenate([piece.numbers[:, samples] for piece in pieces])
-    whole = Piece(matrix.T, _odd_rows(pieces, samples, matrix))
+    whole = Piece(matrix.T, _odd_cells(pieces, samples, matrix.T))
     return Table(
         names=None if names is None else list(map(str, names)),
         width=len(matrix),
@@ -95,18 +97,30 @@ def _unsure_of_axis(name: str) -> AmbiguousFile:
     )
 
 
-def _odd_rows(pieces: Sequence[Piece], samples: list[int], matrix: Array) -> dict[int, Column]:
-    """The rows that hold something other than numbers, as the columns that they become."""
-    odd: dict[int, tuple[list[object], Column]] = {}
-    start = 0
+def _odd_cells(pieces: Sequence[Piece], samples: list[int], numbers: Array) -> Mapping[int, Column]:
+    """The cells that are not numbers, in the columns that their rows become. `numbers` has been turned already."""
+    kinds, start = np.isnan(numbers).astype(np.uint8), 0
+    odd: dict[tuple[int, int], object] = {}
     for piece in pieces:
         for sample, column in ((i, piece.columns[j]) for i, j in enumerate(samples) if j in piece.columns):
-            sent = list(column.cells)
-            for row in np.flatnonzero(column.kinds >= CellKind.BOOLEAN).tolist():
-                if start + row not in odd:
-                    cells = matrix[start + row].tolist()
-                    odd[start + row] = cells, Column(cells, np.isnan(matrix[start + row]).astype(np.uint8))
-                cells, turned = odd[start + row]
-                cells[sample], turned.kinds[sample] = sent[row], column.kinds[row]
+            if (rows := np.flatnonzero(column.kinds >= CellKind.BOOLEAN)).size:
+                kinds[sample, start + rows], sent = column.kinds[rows], list(column.cells)
+                odd |= {(sample, start + row): sent[row] for row in rows.tolist()}
         start += len(piece.numbers)
-    return {row: turned for row, (_, turned) in odd.items()}
+
+    def cell(sample: int, feature: int) -> object:
+        return odd.get((sample, feature), numbers.item(sample, feature))
+
+    def of_sample(sample: int) -> list[object]:
+        return [cell(sample, feature) for feature in range(numbers.shape[1])]
+
+    def of_feature(feature: int, some: slice) -> list[object]:
+        return [cell(sample, feature) for sample in range(len(numbers))[some]]
+
+    def find(words: Set[str]) -> NDArray[np.bool]:
+        found = np.zeros(kinds.shape, bool)
+        for place, text in odd.items():
+            found[place] = str(text).strip() in words
+        return found
+
+    return CellGrid(kinds, of_sample, of_feature, find, 0).with_odd_columns() if odd else {}

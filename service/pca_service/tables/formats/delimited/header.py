@@ -28,12 +28,15 @@ _MOST_NOTE_ROWS = 3
 _ROWS_FOR_CODES, _COLUMNS_FOR_CODES = 10, 4
 # A title and its notes, such as a unit at the far right, fill at most one cell in this many.
 _SPARSE_TITLE = 3
+_GCT_VERSION = "#1.2"  # a gene table's first line. Its second gives the table's size.
 _names_labels = re.compile(r"|id|index|name|sample|label|gene|country|date|time", re.IGNORECASE).fullmatch
 
 
 def count_title_rows(rows: list[Row], gaps: list[bool]) -> int:
     """`gaps` says which rows a blank line follows."""
     filled = [[cell for cell in row if cell] for row in rows]
+    if filled[0] == [_GCT_VERSION] and len(rows) > 2 and len(filled[1]) == 2 and all(map(str.isdigit, filled[1])):
+        return 2
     data_rows = (i for i, gap in enumerate(gaps) if _is_data(filled[i], filled[i - 1] if i else [], gap))
     first_data = next(data_rows, len(rows))
     for notes in range(_MOST_NOTE_ROWS + 1):  # the numbers may start some rows under the header
