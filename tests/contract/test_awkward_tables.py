@@ -332,6 +332,95 @@ def test_a_vector_that_does_not_fit_is_placed_and_a_null_one_is_missing(client):
     assert client.fit(records, missing="mean")["mean"] == [3, 5]
 
 
+def late_vectors(gaps):
+    """Vectors of the rows' first two numbers, under this many rows that lack theirs."""
+    return pd.DataFrame({"v": [None] * gaps + ROWS[:, :2].tolist(), "c": [1.5] * gaps + ROWS[:, 2].tolist()})
+
+
+@pytest.mark.parametrize("options", [{}, {"features": ["v", "c"]}])
+def test_vectors_may_start_far_down(client, options):
+    frame = late_vectors(300)
+    for form in each_format(frame) + each_format(frame.assign(v=frame["v"].map(str, na_action="ignore"))):
+        summary = client.fit(*form, missing="drop", return_scores=True, **options)
+        assert summary["features"] == ["v[0]", "v[1]", "c"]
+        assert_close(summary["scores"], SCORES)
+        found = client.call("/transform", *form, model_id=summary["model_id"], missing="mean")
+        assert_close(found["scores"][300:], SCORES)
+        grown = client.fit(*form, missing="drop", base_model=summary["model_id"])
+        assert grown["n_samples"] == 2 * len(ROWS)
+
+
+def test_new_rows_may_all_lack_their_vector(client):
+    model, frame = client.fit(late_vectors(0).to_dict("records"))["model_id"], late_vectors(2)
+    expected = client.call("/transform", [[*ROWS[:, :2].mean(axis=0), 1.5]] * 2, model_id=model)["scores"]
+    for form in [*each_format(frame[:2]), (parquet(pa.table(frame)[:2]), PARQUET)]:
+        assert_close(client.call("/transform", *form, model_id=model, missing="mean")["scores"], expected)
+        refused(client.send_table("/transform", *form, model_id=model), 422, "'v[0]' is missing")
+
+
+def test_a_stray_list_among_text_is_text(client):
+    frame = pd.concat([FRAME] * 3).assign(note=[None] * 28 + ["[1, 2]", *"uvwxyzz"])
+    assert reasons(client.fit(frame.to_csv(index=False))) == {"note": "text"}
+
+
+def test_a_duration_is_measured_in_seconds(client):
+    table = pa.table(FRAME.assign(c=pd.to_timedelta(FRAME["c"], unit="s")))
+    for form in [(arrow(table), ARROW_STREAM), (parquet(table), PARQUET)]:
+        assert_close(client.fit(*form)["mean"], ROWS.mean(axis=0))
+
+
+def test_lists_of_numpys_scalars_are_vectors(client):
+    for repeats in (1, 1000):  # for each reader
+        text = pd.DataFrame({"v": [list(row) for row in ROWS] * repeats}).to_csv(index=False)
+        assert "np.float64" in text
+        assert_close(client.fit(text)["mean"], ROWS.mean(axis=0))
+
+
+def test_suggested_markers_add_up(client):
+    text = FRAME.astype(object).assign(a=["ND", "ND", *ROWS[2:, 0]], b=[*ROWS[2:, 1], "BDL", "BDL"]).to_csv(index=False)
+    options = {"missing": "drop"}
+    for _ in range(2):
+        suggestion = refused(client.send_table("/fit", text, **options), 422)["suggestions"][0]
+        options[suggestion["option"]] = suggestion["value"]
+    assert client.fit(text, **options)["n_samples"] == len(ROWS) - 4
+
+
+def genes(**notes):
+    return pd.concat([pd.DataFrame({"Geneid": ["a", "b", "c"], **notes}), pd.DataFrame(ROWS.T).add_prefix("S")], axis=1)
+
+
+def test_a_genes_coordinates_are_not_samples(client):
+    places = {"Start": [11869, 14404, 17369], "End": [14409, 29570, 17436], "Length": [1735, 1351, 68]}
+    for chromosomes in (["chr1", "chr1", "chrX"], [1, 1, 2]):
+        for form in each_format(genes(Chr=chromosomes, **places)):
+            assert_close(client.fit(*form, transpose=True, return_scores=True)["scores"], SCORES)
+    alone = client.fit(genes(Length=places["Length"]).to_csv(index=False), transpose=True)
+    assert "'Length'" in warning(alone, "doubtful_sample")
+
+
+def test_a_gct_files_version_and_size_are_passed_over(client):
+    text = "#1.2\n3\t12\n" + genes(Description=["na"] * 3).to_csv(sep="\t", index=False)
+    assert_close(client.fit(text, transpose=True, return_scores=True)["scores"], SCORES)
+
+
+def test_new_rows_are_told_which_column_named_the_features(client):
+    text, options = genes(symbol=["x", "y", "z"]).to_csv(index=False), {"transpose": True, "index_column": "symbol"}
+    model = client.fit(text, **options)["model_id"]
+    refused(client.send_table("/transform", text, model_id=model), 422, "transpose=true and index_column=symbol")
+    refused(client.send_table("/transform", text, model_id=model, transpose=True), 422, "give index_column=symbol")
+    assert_close(client.call("/transform", text, model_id=model, **options)["scores"], SCORES)
+
+
+def test_markers_in_many_transposed_rows(client, rng):
+    frame = pd.DataFrame(rng.normal(size=(200, 6)), [f"g{number}" for number in range(200)]).add_prefix("S")
+    frame = frame.mask(np.arange(1200).reshape(200, 6) % 7 == 0)
+    options = {"transpose": True, "missing": "mean"}
+    summary = client.fit(frame.to_csv(na_rep="ND"), na_values=["ND"], **options)
+    assert_close(summary["eigenvalues"], client.fit(frame.to_csv(), **options)["eigenvalues"])
+    text = frame.to_csv(na_rep="ND").replace("g7,ND", "g7,oops")
+    refused(client.send_table("/fit", text, na_values=["ND"], **options), 422, "'S0'", "'g7' is 'oops'")
+
+
 @pytest.mark.parametrize(("marker", "row"), [("ND", 0), ("ND", 2), ("-9999", 2)])
 def test_a_marker_stands_for_a_whole_vector(client, marker, row):
     lists = [[1, 2], [3, 1], [5, 5], [1, 7]]

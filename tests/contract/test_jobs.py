@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shutil
 import signal
 import subprocess
 
@@ -47,6 +48,7 @@ def root(tmp_path_factory):
     (root / "sparse").mkdir()
     for number, part in enumerate(np.split(COUNTS, [200, 201])):
         sparse.save_npz(root / f"sparse/{number}.npz", sparse.csr_array(part))
+    sparse.save_npz(root / "sparse/empty.npz", sparse.csr_array(COUNTS[:0]))
     (root / "broken/bad.csv").write_text("a,b\n1,2\n3,oops\n4,1\n")
     (root / "unlike/1.csv").write_text("a,b\n1,2\n3,1\n")
     (root / "unlike/2.csv").write_text("a,c\n1,2\n3,1\n")
@@ -104,6 +106,26 @@ def test_a_job_equals_one_fit_of_all_its_files(local, source):
     assert (summary["n_samples"], summary["features"]) == (900, list("abc"))
     assert_close(summary["eigenvalues"], whole["eigenvalues"])
     assert_close(*(local.read(f"/models/{each['model_id']}/regression")["cv_rmse"] for each in (summary, whole)))
+
+
+@pytest.mark.parametrize("order", ["01", "10"], ids=["first", "last"])
+@pytest.mark.parametrize("write", ["to_parquet", "to_csv"])
+def test_a_file_may_lack_all_its_vectors(on_files, root, tmp_path, order, write):
+    client, rows, output = on_files[0].client, FRAME[:50].to_numpy(), on_files[1]
+    (folder := root / tmp_path.name).mkdir()
+    frame = pd.DataFrame({"v": [None] * 50 + rows[:, :3].tolist(), "y": np.tile(rows[:, 3], 2), "id": range(100)})
+    for name, half in zip(order, (frame[:50], frame[50:]), strict=True):
+        getattr(half, write)(folder / f"{name}.{write.removeprefix('to_')}", index=False)
+    for options in ({}, {"features": ["v", "y"]}):
+        summary = model_of(client, submit(client, folder.name, missing="drop", **options))
+        assert (summary["features"], summary["n_samples"]) == (["v[0]", "v[1]", "v[2]", "y"], 50)
+        assert_close(summary["eigenvalues"], pca_core.fit(rows).eigenvalues)
+    scoring = {"operation": "transform", "model_id": summary["model_id"], "missing": "mean", "destination": folder.name}
+    succeeded(client, submit(client, folder.name, **scoring))
+    found = pd.read_parquet(output / folder.name)
+    shutil.rmtree(output / folder.name)
+    found = found.set_index(found["index"].astype(int)).sort_index()
+    assert_close(found.filter(like="PC")[50:], pca_core.fit(rows).transform(rows), 1e-6)
 
 
 def test_a_job_preprocesses_each_file(local):
@@ -292,6 +314,18 @@ def test_a_killed_worker_loses_and_repeats_no_row(cluster, root, results):
     assert found[["source_file", "source_row"]].values.tolist() == places
     assert_close(found.filter(like="PC"), np.tile(scores["scores"], (COPIES, 1)))
     eventually(lambda: [path.name for path in results.iterdir()] == ["scores"])
+
+
+def test_few_parts_go_to_different_workers_and_stop_when_cancelled(cluster, root, results):
+    cluster.require_workers(2)
+    client, earlier = cluster.client, set(results.iterdir())
+    model = client.fit(FRAME.to_csv(index=False))["model_id"]
+    with gate(root / "many/00.parquet") as first, gate(root / "many/01.parquet") as second:
+        location = submit(client, "many/0[01].parquet", operation="transform", model_id=model, destination="never")
+        assert first() != second()
+        client.delete(location)
+        succeeded(client, submit(client, "mixed"))
+    assert set(results.iterdir()) <= earlier
 
 
 def test_a_cluster_reads_and_writes_a_bucket(cluster, s3):

@@ -40,6 +40,37 @@ def test_sparse_rows_give_the_leading_part_of_the_dense_result(client, counts, o
     assert found[0]["q_limit"] == pytest.approx(found[1]["q_limit"], rel=0.05)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": "drop", "preprocess": ["total"]},
+        {"missing": "mean", "preprocess": ["log1p"]},
+        {"missing": "mean", "na_values": ["7"]},
+    ],
+)
+def test_gaps_in_sparse_rows_are_mended_as_in_dense_ones(client, counts, options):
+    counts[[3, 3, 250], [0, 9, 9]] = np.nan
+    cut = client.fit(npz(counts), "", n_components=4, return_scores=True, **options)
+    whole = client.fit(npy(counts), NPY, n_components=4, return_scores=True, **options)
+    for key in ("n_samples", "dropped_rows", "filled_cells", "index"):
+        assert cut[key] == whole[key]
+    assert_close(cut["eigenvalues"], whole["eigenvalues"][:4])
+    assert_close(cut["scores"], whole["scores"], 1e-5)
+
+
+def test_a_gap_does_not_make_a_sparse_matrix_dense(counts):
+    wide = sparse.hstack([sparse.csr_array(counts), sparse.csr_array((len(counts), 50_000))], "csr")
+    wide.data[0] = np.nan
+    with serving("memory", "--max-cells", 2_000_000, "--max-body-mb", 10) as server:
+        client, body = server.client, npz(wide)
+        suggestions = refused(client.send_table("/fit", body, "", n_components=2), 422)["suggestions"]
+        models = [client.fit(body, "", n_components=2, missing=each["value"]) for each in suggestions]
+        assert [model["n_samples"] for model in models] == [len(counts) - 1, len(counts)]
+        assert client.call("/transform", body, "", model_id=models[1]["model_id"])["imputed_rows"] == [0]
+        wide.data[wide.indptr[:-1]] = np.nan
+        refused(client.send_table("/transform", npz(wide), "", model_id=models[1]["model_id"]), 413, "every cell")
+
+
 def test_n_components_cuts_the_spectrum_of_sparse_rows_as_it_does_their_fit(client, counts):
     cut = client.call("/explained-variance", npz(counts), "", n_components=4)
     whole = client.call("/explained-variance", npy(counts), NPY, n_components=4)

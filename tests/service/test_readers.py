@@ -240,7 +240,7 @@ def test_a_second_pass_parses_only_what_there_was_no_room_to_hold(max_cells, hol
         table = wordy_table(range(600), limits)
         first, parsed = cells_of(table), split.call_count
         labels = Labels(table, None, limits)
-        rows = stack(list(FeatureRows(table, Selection(table, [1, 2], 0, ""), labels, None)))
+        rows = stack(list(FeatureRows(table, Selection(table, [1, 2], 0, ""), labels, None, LIMITS)))
     assert split.call_count == parsed if holds_all else parsed < split.call_count < 2 * parsed
     assert rows.tolist() == [row[1:3] for row in first] == [[row % 7, row] for row in range(600)]
     assert labels.all() == [f"{row:04}" for row in range(600)]
@@ -284,7 +284,7 @@ def test_labels_are_not_made_into_text_until_they_are_asked_for(wanted):
     table = open_table(parquet(pa.table({"at": np.arange(9).astype("M8[s]"), "x": np.arange(9.0)})), PARQUET)
     labels = Labels(table, "at", LIMITS, wanted=wanted)
     with mock.patch.object(arrow_cells, "_texts", wraps=arrow_cells._texts) as as_text:
-        assert len(stack(list(FeatureRows(table, Selection(table, [1], 0, ""), labels, None)))) == 9
+        assert len(stack(list(FeatureRows(table, Selection(table, [1], 0, ""), labels, None, LIMITS)))) == 9
     assert [len(call.args[0]) for call in as_text.call_args_list] == [1, 1] * wanted
     assert len(labels.all() or ()) == 9 * wanted
 
@@ -295,7 +295,7 @@ def test_results_do_not_depend_on_which_columns_are_passed_over(rng):
     table = open_table("\n".join(["g,name,x,y,a,b,c,d", *lines]).encode(), "text/csv")
     labels = Labels(table, None, LIMITS)
     with mock.patch.multiple(reader, CAREFUL_BYTES=16, BULK_BYTES=2000), mock.patch.object(bulk, "WIDE", 1):
-        assert_close(stack(list(FeatureRows(table, Selection(table, [2, 3], 0, ""), labels, None))), rows, 0)
+        assert_close(stack(list(FeatureRows(table, Selection(table, [2, 3], 0, ""), labels, None, LIMITS))), rows, 0)
     assert labels.all() == [f"r{i}" for i in range(300)]
 
 
@@ -305,7 +305,7 @@ def test_spare_candidates_for_labels_count_against_the_limit_only_if_needed():
         lines = [f"{cell},b{row},c{row},{row % 7}" for row, cell in enumerate(first_column)]
         table = open_table("\n".join(["a,b,c,x", *lines]).encode(), "text/csv")
         labels = Labels(table, None, limits)
-        list(FeatureRows(table, Selection(table, [3], 0, ""), labels, None))
+        list(FeatureRows(table, Selection(table, [3], 0, ""), labels, None, LIMITS))
         return labels.all()
 
     different = [f"a{row}" for row in range(1200)]

@@ -11,6 +11,7 @@ from itertools import compress
 from pca_core.interruption import checkpoint
 from pca_core.row_blocks import Blocks
 from pca_core.sparse import Rows
+from pca_service.errors import InvalidCell, quote, shorten
 from pca_service.jobs.division import refuse_totals
 from pca_service.jobs.executors import Executor, Report
 from pca_service.jobs.parts import Part, PartReader, unlike_first_file
@@ -22,6 +23,7 @@ from pca_service.tables.formats.delimited.totals import Sums
 from pca_service.tables.names import Names
 from pca_service.tables.table import Piece, Table
 from pca_service.tables.tally import Tally
+from pca_service.tables.vectors import unspread, vectors_in
 
 _Scanned = tuple[Scan, dict[str, Sums]]
 """With the sums of each divided CSV file."""
@@ -31,7 +33,12 @@ class FileSource:
     def __init__(self, reader: PartReader, parts: list[Part], executor: Executor, report: Report) -> None:
         self._reader, self._executor, self._report = reader, executor, report
         self._parts = self._with_rows = parts
-        self.table, self.first = patiently(self._look)
+        self._first_part, table = patiently(reader.first_table, parts)
+        self.start_from(table)
+
+    def start_from(self, table: Table) -> None:
+        self._reader = replace(self._reader, vectors=vectors_in(table.names or ()))
+        self.table, self.first = table, patiently(self._first_piece, table)
 
     def scan(self, plan: Plan) -> Scan:
         parts = self._parts
@@ -47,10 +54,9 @@ class FileSource:
         read = partial(resuming, self._steps(plan, self._reader).blocks)
         return self._executor.hold(self._with_rows, read, pool, bounds=plan.bounds)
 
-    def _look(self) -> tuple[Table, Piece]:
-        part, table = self._reader.first_table(self._parts)
-        with self._reader.reading(part.path, part.stamp):
-            return table, next(table.pieces(frozenset()))
+    def _first_piece(self, table: Table) -> Piece:
+        with self._reader.reading(self._first_part.path, self._first_part.stamp):
+            return next(table.pieces(frozenset()))
 
     def _steps(self, plan: Plan, reader: PartReader) -> "_Steps":
         return _Steps(reader, self.table.names, self.table.width, plan)
@@ -69,7 +75,7 @@ class _Steps:
         sums = Sums()
         with self.reader.reading(part.path, part.stamp):
             table = self.reader.table(part, sums)
-            result = self._scan(table, part) if table else Scan(Tally.none(self.width), part_rows=(0,))
+            result = self._scan_for_vectors(table, part) if table else Scan(Tally.none(self.width), part_rows=(0,))
         if result.fault:
             result.fault.args = (f"In {part.path}: {result.fault}",)
         return result, {part.path: sums} if part.csv else {}
@@ -84,6 +90,18 @@ class _Steps:
         with self.reader.reading(part.path, part.stamp):
             if table := self.reader.table(part):
                 yield from feature_blocks(table, self._in_own_order(self._sources(table)))
+
+    def _scan_for_vectors(self, table: Table, part: Part) -> Scan:
+        """Note those that the first file does not show. If it has only gaps there, the fit will start again."""
+        late = unspread(self.names, vectors_in(table.names)) if self.names and table.names else {}
+        if self.names and (used := late.keys() & self.plan.positions):
+            name = self.names[min(used)]
+            detail = f"Column {quote(name)} holds lists, unlike in the first file. Leave it out with exclude."
+            result = Scan(Tally.none(self.width), part_rows=(0,), fault=InvalidCell(detail, column=shorten(name)))
+        else:
+            result = self._scan(table, part)
+        result.tally.vectors.update(late)
+        return result
 
     def _scan(self, table: Table, part: Part) -> Scan:
         sources = self._sources(table)

@@ -1,8 +1,8 @@
 """The parts of a job's files, each of which can be read alone, anywhere that sees the data root."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from pca_core import PcaError
 from pca_service.errors import EmptyTable, InvalidTable, ServiceError, SourceChanged
@@ -17,6 +17,7 @@ from pca_service.tables.formats.delimited.spans import Span
 from pca_service.tables.formats.delimited.totals import Sums
 from pca_service.tables.table import Table
 from pca_service.tables.upload import Upload, unwrap, with_width
+from pca_service.tables.vectors import expecting_vectors
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,15 @@ class PartReader:
     limits: Limits
     threads: bool = True
     """Decode a part on several cores. That takes nearly twice the work, so it pays only if they would be idle."""
+    vectors: Mapping[str, int] = field(default_factory=dict)
+    """The columns that are known to hold vectors, which a part that has only gaps there cannot show."""
 
     def table(self, part: Part, sums: Sums | None = None) -> Table | None:
         """None for a file with no rows, which partitioned data often has. A span's rows are added to `sums`."""
+        table = self._as_written(part, sums)
+        return table and expecting_vectors(table, self.vectors, self.limits)
+
+    def _as_written(self, part: Part, sums: Sums | None) -> Table | None:
         if part.groups is not None:
             from pca_service.tables.formats import parquet
 

@@ -65,7 +65,7 @@ def score(
 ) -> tuple[Finish, int]:
     """Returns what makes the results appear, and their number of rows."""
     assert job.destination
-    reader = replace(reader, threads=on.leaves_cores_idle(parts))
+    reader = replace(reader, threads=on.leaves_cores_idle(parts), vectors=stored.columns.vectors)
     scorer = patiently(_settled, _Scorer(job, stored, reader, output), parts)
     patiently(output.begin, job.job_id)
     scored = on.map(parts, partial(patiently, scorer.score), report)

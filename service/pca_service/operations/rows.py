@@ -25,6 +25,7 @@ from pca_service.tables.preprocessing import Preprocessing
 from pca_service.tables.rows import FeatureRows, Repair, feature_positions, with_model_width
 from pca_service.tables.selection import Selection
 from pca_service.tables.table import Table, stack
+from pca_service.tables.vectors import expecting_vectors
 
 ReplyT = TypeVar("ReplyT", bound=Schema, covariant=True)
 
@@ -95,6 +96,7 @@ def new_rows(
     """
     if table.is_open_ended:
         table = with_model_width(table, stored.columns, limits)
+    table = expecting_vectors(table, stored.columns.vectors, limits)
     missing: str = options.missing or (may_default and stored.history.fills) or "error"
     labels = Labels(table, options.index_column or stored.columns.index_among(table.names), limits)
     positions = feature_positions(table, stored.columns, labels.columns, with_target=False)
@@ -104,7 +106,7 @@ def new_rows(
     selection = Selection(table, positions, may_lack, _MISSING_ADVICE, markers, steps, ("estimate", "mean"))
     repair = None if missing == "error" else repair or filling(stored.model, missing)
     position = None if extra is None else Names(table.all_names()).require([extra], "color_by names")[0]
-    return FeatureRows(table, selection, labels, repair, position)
+    return FeatureRows(table, selection, labels, repair, limits, position)
 
 
 def reduced_k(stored: StoredModel, options: KOptions) -> tuple[int, float | None]:

@@ -53,7 +53,7 @@ def inverse_transform(
     require_width(table)
     positions = score_positions(table, labels.columns)
     selection = Selection(table, positions, 0, "Every score is needed.", options.na_values or ())
-    rows = FeatureRows(table, selection, labels, None)
+    rows = FeatureRows(table, selection, labels, None, limits)
 
     def describe(data: Array) -> Reconstruction:
         return Reconstruction(model_id=stored.id, columns=names, data=data, index=labels.all(), imputed_rows=[])

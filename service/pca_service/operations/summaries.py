@@ -67,7 +67,7 @@ def fitted_scores(
     limits.check_result(source.rows_used * k, "Leave out return_scores, and send the rows to /transform in parts.")
     index_column = options.index_column or stored.columns.index_among(table.names)  # a base_model may have named it
     labels = Labels(table, index_column, limits, source.first, wanted=labelled)
-    rows = FeatureRows(table, plan.selection(table), labels, partial(repair, plan), has_target=plan.has_target)
+    rows = FeatureRows(table, plan.selection(table), labels, partial(repair, plan), limits, has_target=plan.has_target)
     scores = gather(rows, model.transform, 0, limits)
     index = rows.labels.all()
     if labelled and plan.missing == "drop":

@@ -57,8 +57,8 @@ export function remedyFor({ option, value }) {
     label: `${field.labels[0].firstChild.data.trim()}: ${wording ?? values.join(", ")}`,
     code: values.map((each) => `${option}=${each}`).join("&"),
     apply() {
-      const earlier = "list" in field.dataset && field.value ? [field.value] : [];
-      field.value = [...earlier, ...values].join("\n");
+      const earlier = "list" in field.dataset && field.value ? field.value.split("\n") : [];
+      field.value = [...new Set([...earlier, ...values])].join("\n");
       field.dispatchEvent(new Event("input", { bubbles: true }));
     },
   };

@@ -25,8 +25,12 @@ _ANY_NUMBER = (
     rf"(?:{_SIGN}|\()?[$€£]? ?-?(?:\d{{1,3}}(?:[.,{_GROUP_MARKS}]\d\d)*(?:[.,{_GROUP_MARKS}]\d{{3}})+(?:[.,]\d++)?"
     rf"|\d++(?:[.,]\d*+)?|[.,]\d++|inf|infinity|nan){_EXPONENT}\s?[%$€£]?\)?"
 )
-# Two or more numbers in brackets, as JSON, NumPy and PostgreSQL write them.
-_VECTOR = r"[\[{]\s*+(?:-?[0-9.][-+0-9.e]*+|nan|null)[,\s][-+0-9.,\senaul]++[\]}]"
+# Two or more numbers in brackets, as JSON, NumPy and PostgreSQL write them, or as Python writes NumPy's scalars.
+_NUMPY_SCALAR = r"np\.[a-z]++[0-9]++\([-+0-9.ena]++\)"
+_VECTOR = (
+    r"[\[{]\s*+(?:-?[0-9.][-+0-9.e]*+|nan|null)[,\s][-+0-9.,\senaul]++[\]}]"
+    rf"|\[{_NUMPY_SCALAR}(?:, ?{_NUMPY_SCALAR})++\]"
+)
 looks_numeric = re.compile(f"{_ANY_NUMBER}|{_VECTOR}", re.IGNORECASE).fullmatch
 looks_like_vector = re.compile(_VECTOR, re.IGNORECASE).fullmatch
 looks_like_date = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-./]\d\d?[-./]\d\d").match

@@ -1,5 +1,6 @@
 """What a model remembers of the table it was fitted to, so that later tables can be matched to it."""
 
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
@@ -8,6 +9,7 @@ from pca_service.findings import IgnoredColumn
 from pca_service.schemas.base import Items
 from pca_service.schemas.table_options import Steps
 from pca_service.tables.names import Names
+from pca_service.tables.vectors import vectors_in
 
 
 class Columns(BaseModel):
@@ -21,6 +23,7 @@ class Columns(BaseModel):
     positions: Items[NonNegativeInt] | None = None
     """Where unnamed features, then the target, stood among `source_width` columns. None: in order."""
     index_column: str | None = None
+    """It labelled the rows or, if they were transposed, named the features."""
     ignored: Items[IgnoredColumn] = []
     na_values: Items[str] = []
     """What stood for a missing cell at the fit, and so does in new rows."""
@@ -34,8 +37,12 @@ class Columns(BaseModel):
 
     def index_among(self, names: list[str] | None) -> str | None:
         """The fit's `index_column`, if a table with these names has it too."""
-        name = self.index_column
+        name = None if self.transposed else self.index_column
         return name if name and names and Names(names).find(name) is not None else None
+
+    @cached_property
+    def vectors(self) -> dict[str, int]:
+        return vectors_in(self.features)
 
     @property
     def with_target(self) -> list[str]:

@@ -111,7 +111,7 @@ class Roles:
             named=table.names is not None,
             source_width=table.width,
             positions=None if in_order else positions,
-            index_column=None if options.transpose else options.index_column,
+            index_column=options.index_column,
             ignored=ignored,
             na_values=self.na_values,
             transposed=options.transpose,

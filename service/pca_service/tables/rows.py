@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pca_core.arrays import BLOCK_CELLS, Array
 from pca_core.preprocessing import keeps_sparse
 from pca_core.sparse import Rows, SparseRows
-from pca_service.errors import InvalidTable
+from pca_service.errors import InvalidTable, shorten
 from pca_service.limits import Limits
 from pca_service.tables.columns import Columns
 from pca_service.tables.labels import Labels
@@ -45,6 +45,7 @@ class FeatureRows:
         selection: Selection,
         labels: Labels,
         repair: Repair | None,
+        limits: Limits,
         extra: int | None = None,
         *,
         has_target: bool = False,
@@ -52,6 +53,7 @@ class FeatureRows:
         """With `has_target`, the last column selected is checked and repaired like the others, and then left out."""
         self._table, self._selection, self._repair, self._extra = table, selection, repair, extra
         self._features = slice(len(selection.positions) - has_target)
+        self._limits, self._cells_made_dense = limits, 0
         self.labels = labels
         self.count = 0
         self.incomplete: list[int] = []
@@ -62,7 +64,7 @@ class FeatureRows:
         if table.matrix is not None and not self._needs_pieces():
             if isinstance(table.matrix, SparseRows):
                 if isinstance(rows := self._selection.whole(), SparseRows):
-                    return self._sparse_blocks(columns_of(rows, self._features))
+                    return self._sparse_blocks(table.matrix, rows)
             elif table.matrix.dtype == np.float32:
                 return self._dense_blocks(table.matrix)
         return in_batches(self._matrices(keep), max(_FEWEST_ROWS, BLOCK_CELLS // table.width))
@@ -91,7 +93,8 @@ class FeatureRows:
         looked_at = self.labels.columns if self._extra is None else [*self.labels.columns, self._extra]
         return bool(looked_at) and not (table.beside or {}).keys() >= set(looked_at)
 
-    def _sparse_blocks(self, rows: SparseRows) -> Iterator[Rows]:
+    def _sparse_blocks(self, matrix: SparseRows, rows: SparseRows) -> Iterator[Rows]:
+        """`rows` are the selected columns of the table's `matrix`."""
         if beside := self._table.beside:
             first = next(self._table.pieces(frozenset()))
             others = Piece(np.broadcast_to(np.nan, (len(rows), self._table.width)), beside)
@@ -101,7 +104,24 @@ class FeatureRows:
             self.extra += () if self._extra is None else self._selection.values(others, self._extra)
         step = max(1, min(PIECE_CELLS * len(rows) // max(1, len(rows.values)), _MOST_SPARSE_ROWS))
         for start in range(0, len(rows), step):
-            yield self._preprocessed(rows if len(rows) <= step else rows[start : start + step])
+            block = rows if len(rows) <= step else rows[start : start + step]
+            if self._repair and np.isnan(block.values).any():
+                yield from self._around_gaps(matrix[start : start + step], block)
+            else:
+                yield self._preprocessed(columns_of(block, self._features))
+
+    def _around_gaps(self, matrix: SparseRows, rows: SparseRows) -> Iterator[Rows]:
+        """Only the pieces that have a gap are made dense."""
+        step = max(1, PIECE_CELLS // matrix.width)
+        pieces = [slice(start, start + step) for start in range(0, len(rows), step)]
+        have_gaps = [np.isnan(rows[piece].values).any() for piece in pieces]
+        self._cells_made_dense += min(sum(have_gaps) * step, len(rows)) * matrix.width
+        self._limits.check_filled_in(self._cells_made_dense)
+        for piece, has_gap in zip(pieces, have_gaps, strict=True):
+            if not has_gap:
+                yield self._preprocessed(columns_of(rows[piece], self._features))
+            elif len(repaired := self._repaired(Piece(matrix[piece].dense()))):
+                yield repaired
 
     def _dense_blocks(self, matrix: NDArray[np.floating[Any]]) -> Iterator[Rows]:
         step = max(_FEWEST_ROWS, PIECE_CELLS // self._table.width)
@@ -131,12 +151,16 @@ class FeatureRows:
                 yield self._completed(piece)
 
     def _completed(self, piece: Piece) -> Array:
+        matrix = self._repaired(piece)
+        if self._extra is not None:
+            self.extra += self._selection.values(piece, self._extra)
+        return matrix
+
+    def _repaired(self, piece: Piece) -> Array:
         matrix, missing = self._selection.take(piece, self.count)
         if missing is not None and self._repair:
             self.incomplete += (self.count + np.flatnonzero(missing.any(axis=1))).tolist()
             matrix = self._repair(matrix, missing)
-        if self._extra is not None:
-            self.extra += self._selection.values(piece, self._extra)
         self.count += len(piece.numbers)
         return matrix if matrix.shape[1] == self._features.stop else matrix[:, self._features]
 
@@ -185,8 +209,12 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
 
 
 def _transpose_advice(table: Table, columns: Columns) -> str:
-    is_forgotten = columns.transposed and table.set_aside is None
-    return ". If the samples are in columns, as at the fit, give transpose=true" if is_forgotten else ""
+    if not columns.transposed:
+        return ""
+    naming = f"index_column={shorten(columns.index_column)}" if columns.index_column else ""
+    if table.set_aside is None:
+        return f". If the samples are in columns, as at the fit, give transpose=true{naming and ' and '}{naming}"
+    return naming and f". If the features are named as at the fit, give {naming}"
 
 
 def score_positions(table: Table, labels: Sequence[int]) -> Sequence[int]:

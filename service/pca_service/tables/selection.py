@@ -1,6 +1,7 @@
 """Taking the wanted columns out of a piece, as numbers, or naming the first cell that prevents it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pca_core.sparse import Rows, SparseRows
 from pca_service.errors import InvalidCell, quote, shorten
 from pca_service.suggestions import Suggestion, suggest
 from pca_service.tables.cells import TextCells, looks_like_vector
+from pca_service.tables.grid import CellGrid
 from pca_service.tables.missing import as_numbers, mark_missing
 from pca_service.tables.preprocessing import Preprocessing, as_invalid_cell
 from pca_service.tables.sparse import columns_of, dense_piece, row_of
@@ -87,7 +89,10 @@ class Selection:
         return matrix, missing
 
     def whole(self) -> Rows | None:
-        """These columns of the table's `matrix`, not yet preprocessed. None if it has none, or only pieces will do."""
+        """These columns of the table's `matrix`, not yet preprocessed. None if it has none, or only pieces will do.
+
+        Sparse rows keep any gaps that are allowed, as NaN.
+        """
         table, matrix = self._table, self._table.matrix
         if matrix is None:
             return None
@@ -106,7 +111,7 @@ class Selection:
             if suspects.any():
                 row = row_of(rows, int(suspects.argmax()))
                 self.take(dense_piece(matrix, table.beside, slice(row, row + 1)), row)
-        return None if is_gap.any() else rows
+        return rows.with_values(np.where(is_gap, np.nan, rows.values))
 
     def of_dense(self, rows: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]] | None:
         """Like `whole`, for some rows of a dense `matrix`."""
@@ -114,9 +119,11 @@ class Selection:
         return selected if selected is not None and _all_usable(selected) else None
 
     def _strays(self, piece: Piece) -> dict[int, NDArray[np.bool]]:
-        strays = {}
+        strays, odd = {}, piece.columns
+        if isinstance(odd, CellGrid):  # thousands of its columns may have had nothing odd but markers
+            odd = replace(odd, positions=frozenset()).with_odd_columns()
         for column, position in enumerate(self.positions):
-            if position in piece.columns:
+            if position in odd:
                 cells, kinds = piece.columns[position].cells, piece.columns[position].kinds
                 is_flag = self._table.names and not (kinds == CellKind.NUMBER).any()
                 mask = kinds >= (CellKind.MISSPELT if is_flag else CellKind.BOOLEAN)
@@ -150,7 +157,8 @@ class Selection:
         cells, kinds = piece.columns[position].cells, piece.columns[position].kinds
         table, cell, text = self._table, cells[row], str(cells[row])
         if_marker = "If it marks a missing value, name it in na_values." if isinstance(cell, str) else ""
-        suggestions = suggest("na_values", [text]) if if_marker and shorten(text) == text and text.isprintable() else []
+        can_be_named = if_marker and shorten(text) == text and text.isprintable()
+        suggestions = suggest("na_values", [*self._na_values, text]) if can_be_named else []
         otherwise = "correct it, or leave the column out with exclude."
         if table.numbers_only:
             return f"In a matrix without column names, every cell is a number or null. {if_marker}".strip(), suggestions

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pca_core.sparse import SparseRows
-from pca_service.errors import InvalidTable, UnreadableBody
+from pca_service.errors import EmptyTable, InvalidTable, UnreadableBody
 from pca_service.limits import Limits
 from pca_service.tables.table import PIECE_CELLS, Column, Piece, Table
 
@@ -79,7 +79,8 @@ def dense_piece(matrix: SparseRows, beside: dict[int, Column] | None, rows: slic
 def check_size(shape: Sequence[int], entries: int, limits: Limits, *, transpose: bool = False) -> None:
     """Before any memory is taken for a matrix that a file only promises."""
     if len(shape) != 2 or min(shape) < 1:
-        raise InvalidTable(f"The matrix has shape {tuple(shape[:5])}. It must be 2-D, with rows and columns.")
+        refusal = EmptyTable if len(shape) == 2 and shape[transpose] == 0 else InvalidTable
+        raise refusal(f"The matrix has shape {tuple(shape[:5])}. It must be 2-D, with rows and columns.")
     rows, width = reversed(shape) if transpose else shape
     limits.check_sparse(rows, width, entries)
 

@@ -139,6 +139,10 @@ class Table:
     def is_sparse(self) -> bool:
         return isinstance(self.matrix, SparseRows)
 
+    @property
+    def may_hold_vectors(self) -> bool:
+        return self.matrix is None and self.set_aside is None and not self.numbers_only
+
     def open_to_doubt(self, among: Sequence[int]) -> Sequence[int]:
         """The columns whose names or values could show that they are not measurements."""
         if self.matrix is None or not (self.names or self.is_sparse):

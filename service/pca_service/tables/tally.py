@@ -1,6 +1,6 @@
 """What a pass over a table learns of each column. Tallies of pieces add up."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -11,6 +11,7 @@ from pca_core.arrays import Array
 from pca_service.tables.grid import CellGrid, by_rows
 from pca_service.tables.missing import lowest_two, mark_missing, merge_lowest
 from pca_service.tables.table import CellKind, CellKinds, Column, Piece, Table
+from pca_service.tables.vectors import StrayCell, vector_lengths
 
 # A column of numbers may have this many different words for a gap, such as ND and <LOD. Prose has more.
 _MOST_MARKERS = 3
@@ -27,6 +28,8 @@ class Tally:
     """A sample of each column's text, just large enough to tell a marker from prose."""
     lowest: Array | None = None
     """For finding sentinels."""
+    vectors: dict[int, int] = field(default_factory=dict)
+    """The length of the first vector in each column that has one, but has not been spread."""
 
     @classmethod
     def none(cls, width: int) -> "Tally":
@@ -48,7 +51,7 @@ class Tally:
             counts[:, position] = _count(column)
         for position in np.flatnonzero(counts[CellKind.TEXT]).tolist():
             words[position] = _sample_words(piece.columns[position], is_mixed=counts[CellKind.NUMBER, position] > 0)
-        return cls(counts, words, lowest_two(piece.numbers, least))
+        return cls(counts, words, lowest_two(piece.numbers, least), _vectors(piece.columns, counts))
 
     @classmethod
     def _of_grid(cls, grid: CellGrid, numbers: Array) -> "Tally":
@@ -60,7 +63,7 @@ class Tally:
         words = dict(zip(np.flatnonzero(is_plain).tolist(), map(samples.__getitem__, top), strict=True))
         for position in np.flatnonzero((counts[CellKind.TEXT] > 0) & ~is_plain).tolist():
             words[position] = _sample_words(grid[position], is_mixed=counts[CellKind.NUMBER, position] > 0)
-        return cls(counts, words, lowest_two(numbers, np.fmin.reduce(numbers, axis=None)))
+        return cls(counts, words, lowest_two(numbers, np.fmin.reduce(numbers, axis=None)), _vectors(grid, counts))
 
     @classmethod
     def of_matrix(cls, table: Table) -> "Tally":
@@ -76,7 +79,13 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         words = other.words | self.words
         words |= {j: _few(seen | words[j]) for j, seen in other.words.items() if not seen <= words[j]}
-        return Tally(self.counts + other.counts, words, merge_lowest(self.lowest, other.lowest))
+        lowest = merge_lowest(self.lowest, other.lowest)
+        return Tally(self.counts + other.counts, words, lowest, other.vectors | self.vectors)
+
+    def late_vectors(self) -> dict[int, int]:
+        """The columns that turn out to hold vectors, though the first rows did not show it, each with their length."""
+        is_taken = (self.counts[CellKind.NUMBER] > 0) | _is_text(self.counts)
+        return {position: length for position, length in self.vectors.items() if not is_taken[position]}
 
     def empty(self) -> list[int]:
         return np.flatnonzero(self.counts.sum(axis=0) == self.counts[CellKind.MISSING]).tolist()
@@ -115,6 +124,12 @@ def _count(column: Column) -> Counts:
 
 def _count_all(kinds: CellKinds) -> Counts:
     return np.array([(kinds == kind.value).sum(axis=0, dtype=np.int32) for kind in CellKind], np.int64)
+
+
+def _vectors(columns: Mapping[int, Column], counts: Counts) -> dict[int, int]:
+    suspects = np.flatnonzero(counts[CellKind.MISSPELT] * (counts[CellKind.NUMBER] == 0)).tolist() if columns else ()
+    firsts = {j: columns[j].cells[int((columns[j].kinds == CellKind.MISSPELT).argmax())] for j in suspects}
+    return vector_lengths({j: cell for j, cell in firsts.items() if not isinstance(cell, StrayCell)})
 
 
 def _sample_words(column: Column, *, is_mixed: bool) -> frozenset[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain, compress
 from typing import Any
 
@@ -17,6 +18,8 @@ from pca_service.tables.packed import unpack_rows
 from pca_service.tables.table import PIECE_CELLS, CellKind, Column, Piece, Table
 
 _TEXT, _TYPED = TextCells(), TypedCells()
+_is_entry = re.compile(r"(.*)\[([0-9]{1,7})\]", re.DOTALL).fullmatch
+_without_numpy = partial(re.compile(r"np\.\w+\(|\)").sub, "")
 _split = re.compile(r"\s*,\s*|\s+").split
 # Above its first vector, a column may have this many different words for a gap.
 _MOST_MARKERS = 2
@@ -48,6 +51,26 @@ def vector_lengths(first_cells: Mapping[int, object]) -> dict[int, int]:
 def vector_names(names: Sequence[str], lengths: Mapping[int, int]) -> list[str]:
     spread = ([f"{name}[{i}]" for i in range(lengths[j])] if j in lengths else [name] for j, name in enumerate(names))
     return list(chain.from_iterable(spread))
+
+
+def vectors_in(names: Iterable[str]) -> dict[str, int]:
+    """The vectors that these columns were spread from, each with its length."""
+    lengths: dict[str, int] = {}
+    for entry in filter(None, (_is_entry(name) for name in names if name.endswith("]"))):
+        lengths[entry[1]] = max(lengths.get(entry[1], 0), int(entry[2]) + 1)
+    return lengths
+
+
+def unspread(names: Sequence[str], lengths: Mapping[str, int]) -> dict[int, int]:
+    """Of these vectors, those that stand among the names as one column, by position."""
+    return {names.index(name): n for name, n in lengths.items() if name in names and f"{name}[0]" not in names}
+
+
+def expecting_vectors(table: Table, lengths: Mapping[str, int], limits: Limits) -> Table:
+    """Spread the columns that are known to hold vectors, though this table's first rows do not show it."""
+    if lengths and table.names and table.may_hold_vectors:
+        return expand_vectors(table, unspread(table.names, lengths), limits, 0)
+    return table
 
 
 def ragged_column(numbers: Array, is_ragged: NDArray[np.bool], sent: Sequence[object] = ()) -> Column:
@@ -136,7 +159,7 @@ def _entries(cell: object) -> list[float] | None:
     if isinstance(cell, dict) and cell.get("type") == 1:
         cell = cell.get("values")
     if isinstance(cell, str) and looks_like_vector(cell := cell.strip()):
-        numbers = _TEXT.plain_numbers(_split(cell[1:-1].strip().lower().replace("null", "nan")))
+        numbers = _TEXT.plain_numbers(_split(_without_numpy(cell[1:-1].strip().lower()).replace("null", "nan")))
         return None if numbers is None else numbers.tolist()
     if isinstance(cell, list) and all(entry is None or type(entry) in (int, float) for entry in cell):
         return [_TYPED.read(entry)[1] for entry in cell]

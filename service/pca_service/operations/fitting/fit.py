@@ -60,13 +60,13 @@ def _fit(
     is_quicker = bool(most and table.matrix is not None and repays_iterating(len(table.matrix), table.width, most))
     if not (wanted and (table.is_sparse or (is_quicker and (table.n_rows or 0) * table.width <= limits.max_cells))):
         try:
-            rows, plan = read_rows(source, options, settings, validate=validate, sample=sample)
+            rows, plan = read_rows(source, options, settings, limits, validate=validate, sample=sample)
             whole = whole_model(rows, settings)
             return _cut(whole, most), rows, replace(plan, estimator=whole if plan.missing == "estimate" else None)
         except LimitExceeded:  # how many rows there are may show only as they are read
             if not wanted or table.width <= limits.max_eigen_size:
                 raise
-    checked, plan = check_rows(source, options, settings, sample=sample)
+    checked, plan = check_rows(source, options, settings, limits, sample=sample)
     return calibrate(_search(source, checked, plan, settings, wanted, limits), checked.sample), checked, plan
 
 
@@ -83,7 +83,7 @@ def _search(source: Source, rows: RowSet[None], plan: Plan, settings: Settings, 
 def _extend(base: StoredModel, source: Source, options: AnyFitOptions, limits: Limits) -> Fit:
     earlier, settings = RowSet.of(base), merge.settings_for_extending(base, options)
     _check_truncation(options.max_components, settings, has_target=base.model.has_target)
-    added, plan = read_rows(source, options, settings, base.columns, sample=options.calibrate)
+    added, plan = read_rows(source, options, settings, limits, base.columns, sample=options.calibrate)
     rows = replace(
         merge.add(earlier, added, limits), columns=added.columns, warnings=added.warnings, sample=added.sample
     )

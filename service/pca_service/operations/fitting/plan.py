@@ -66,6 +66,9 @@ class Plan:
             advised = ["estimate", "drop", "mean"]
             if self.extends:
                 advice, advised = "Give missing=drop to leave such rows out.", ["drop"]
+            elif self.leading:
+                advice = "Give missing=drop to leave such rows out, or missing=mean to fill in the column's mean."
+                advised = ["drop", "mean"]
             return Selection(table, self.positions, 0, advice, self.na_values, steps, advised)
         may_lack = len(self.positions) - (self.missing == "mean" and self.has_target)
         advice = "A target is never filled. Give missing=drop."

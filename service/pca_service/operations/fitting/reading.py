@@ -13,6 +13,7 @@ from pca_core.preprocessing import RefusedRow, Step, preprocess
 from pca_core.sampling import Sample
 from pca_service.errors import InvalidCell, quote, shorten
 from pca_service.findings import FitWarning
+from pca_service.limits import Limits
 from pca_service.operations.fitting.build import vectors_among
 from pca_service.operations.fitting.held_rows import sum_held_rows
 from pca_service.operations.fitting.plan import Plan
@@ -23,6 +24,7 @@ from pca_service.schemas.options import AnalysisOptions
 from pca_service.tables.columns import Columns
 from pca_service.tables.roles import Roles
 from pca_service.tables.table import CellKind, Piece, Table
+from pca_service.tables.vectors import expand_vectors, expecting_vectors
 
 _Taken = TypeVar("_Taken", Moments, None)
 
@@ -31,13 +33,16 @@ def read_rows(
     source: Source,
     options: AnalysisOptions,
     settings: Settings,
+    limits: Limits,
     fixed: Columns | None = None,
     *,
     validate: bool = False,
     sample: bool = False,
 ) -> tuple[RowSet[Moments], Plan]:
     """`fixed` columns are looked for; otherwise they are chosen. To `validate` a target, rows are dealt into folds."""
-    plan, result, columns, warnings = _scan(source, options, settings, fixed, validate=validate, sample=sample)
+    if fixed and (table := expecting_vectors(source.table, fixed.vectors, limits)) is not source.table:
+        source.start_from(table)
+    plan, result, columns, warnings = _scan(source, options, settings, limits, fixed, validate=validate, sample=sample)
     sent = sum(result.part_rows) + result.dropped_rows
     moments, plan = sum_held_rows(result, plan, vectors_among(columns)) if plan.holds_rows else (total(result), plan)
     rows = _row_set(moments, plan, result, columns, warnings)
@@ -45,10 +50,10 @@ def read_rows(
 
 
 def check_rows(
-    source: Source, options: AnalysisOptions, settings: Settings, *, sample: bool
+    source: Source, options: AnalysisOptions, settings: Settings, limits: Limits, *, sample: bool
 ) -> tuple[RowSet[None], Plan]:
     """Like `read_rows`, but takes no moments: the leading components are to be found from products with the rows."""
-    plan, result, columns, warnings = _scan(source, options, settings, None, sample=sample, leading=True)
+    plan, result, columns, warnings = _scan(source, options, settings, limits, None, sample=sample, leading=True)
     return _row_set(None, plan, result, columns, warnings), plan
 
 
@@ -56,6 +61,7 @@ def _scan(
     source: Source,
     options: AnalysisOptions,
     settings: Settings,
+    limits: Limits,
     fixed: Columns | None,
     *,
     sample: bool,
@@ -87,6 +93,9 @@ def _scan(
 
     plan = plan_for(roles.guess())
     result = source.scan(plan)
+    if table.may_hold_vectors and (late := result.tally.late_vectors()):
+        source.start_from(expand_vectors(table, late, limits, 0))
+        return _scan(source, options, settings, limits, fixed, sample=sample, validate=validate, leading=leading)
     positions, columns, warnings = roles.settle(result.tally)
     if positions != plan.positions:
         result = source.scan(plan := plan_for(positions))

@@ -22,6 +22,9 @@ class Source(Protocol):
     table: Table
     first: Piece
 
+    def start_from(self, table: Table) -> None:
+        """This is `table` with more of its columns spread into their vectors' entries."""
+
     def scan(self, plan: Plan) -> Scan: ...
 
     def blocks(self, plan: Plan, pool: ThreadPoolExecutor) -> AbstractContextManager[Blocks]:
@@ -30,10 +33,12 @@ class Source(Protocol):
 
 class TableSource:
     def __init__(self, table: Table, limits: Limits) -> None:
-        self.table, self._limits = table, limits
+        self._limits, self.rows_used = limits, 0
+        self.start_from(table)
+
+    def start_from(self, table: Table) -> None:
         self._rest: Iterator[Piece] | None = table.pieces(frozenset())
-        self.first = next(self._rest)
-        self.rows_used = 0
+        self.table, self.first = table, next(self._rest)
 
     def scan(self, plan: Plan) -> Scan:
         if self.table.n_rows and plan.missing != "drop":

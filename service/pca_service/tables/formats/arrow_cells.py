@@ -26,6 +26,7 @@ _LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType
 _VIEWS = pa.StringViewArray | pa.BinaryViewArray
 _SPARK_FIELDS = ["type", "size", "indices", "values"]
 _SPARK_SPARSE = 0
+_IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 # Arrow compiles a pattern anew for each array, which takes as long as looking at this many cells in Python.
 _CELLS_WORTH_A_PATTERN = 4096
 
@@ -130,7 +131,11 @@ def read_column(array: Any, limits: Limits, format_name: str) -> tuple[Array, Co
         return numbers, Column(as_sent(array), kinds)
     if is_string(array.type):
         return np.full(len(array), np.nan), Column(as_sent(array), partial(string_kinds, array))
-    return read_as_text(array, format_name)
+    numbers, column = read_as_text(array, format_name)
+    if types.is_duration(array.type):  # a measurement, unlike a date
+        numbers = floats(array.view(pa.int64())) / _IN_A_SECOND[array.type.unit]
+        column = Column(column.cells, np.isnan(numbers).astype(np.uint8))
+    return numbers, column
 
 
 def read_as_text(array: Any, format_name: str, frequency: str | None = None) -> tuple[Array, Column]:
@@ -146,7 +151,10 @@ def read_as_text(array: Any, format_name: str, frequency: str | None = None) -> 
         return len(array) * max(map(length_hint, fetch(slice(0, 1)) + fetch(slice(-1, None))))
 
     cells = LazyCells(len(array), fetch, *((characters, array) if types.is_temporal(array.type) else ()))
-    return np.full(len(array), np.nan), Column(cells, np.full(len(array), CellKind.TEXT, np.uint8))
+    kinds = np.full(len(array), CellKind.TEXT, np.uint8)
+    if array.null_count:
+        kinds[array.is_null().to_numpy(zero_copy_only=False)] = CellKind.MISSING
+    return np.full(len(array), np.nan), Column(cells, kinds)
 
 
 def as_sent(array: Any) -> LazyCells:
