@@ -411,6 +411,16 @@ def test_new_rows_are_told_which_column_named_the_features(client):
     assert_close(client.call("/transform", text, model_id=model, **options)["scores"], SCORES)
 
 
+@pytest.mark.parametrize("first_marker", [0, 5000])
+def test_markers_in_a_long_file_are_gaps_except_among_the_labels(client, rng, first_marker):
+    frame = pd.DataFrame(rng.normal(size=(6000, 3)), ["ND", *map(str, range(1, 6000))], list("abc"))
+    frame.iloc[first_marker::7, 1] = frame.iloc[-1, 2] = np.nan
+    options = {"missing": "mean", "return_scores": True}
+    summary = client.fit(frame.to_csv(na_rep="ND"), na_values=["ND"], **options)
+    assert summary["index"] == list(frame.index)
+    assert_close(summary["scores"], client.fit(frame.to_csv(), **options)["scores"])
+
+
 def test_markers_in_many_transposed_rows(client, rng):
     frame = pd.DataFrame(rng.normal(size=(200, 6)), [f"g{number}" for number in range(200)]).add_prefix("S")
     frame = frame.mask(np.arange(1200).reshape(200, 6) % 7 == 0)

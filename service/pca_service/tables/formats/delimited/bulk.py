@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pca_core.arrays import Array
 from pca_service.ahead import map_ahead
 from pca_service.tables.body import count_byte
-from pca_service.tables.cells import MISSING, NOT_TEXT, TextCells
+from pca_service.tables.cells import NOT_TEXT, TextCells
 from pca_service.tables.formats.delimited import lines, words
 from pca_service.tables.formats.delimited.layout import Layout
 from pca_service.tables.grid import CellGrid
@@ -37,7 +37,7 @@ class BulkReader:
         self._as_text = {*keep, *range(layout.width, layout.cells_per_line)}
         sample = layout.sample if layout.width < WIDE else ()
         # The file's own word for a gap, which Polars can take among numbers.
-        self._marker = next((cell for row in sample for cell in row if cell and cell in MISSING), "")
+        self._marker = next((cell for row in sample for cell in row if cell and cell in layout.gap_words), "")
         for row in sample:
             filled = ((j, cell) for j, cell in enumerate(row[: layout.width]) if cell not in ("", self._marker))
             self._as_text.update(j for j, cell in filled if not layout.cell_reader.is_plain(cell))
@@ -172,7 +172,7 @@ class BulkReader:
             numbers, kinds = _read_cells(cells, layout.cell_reader)
             numbers, kinds = numbers.reshape(rows, -1)[:, : layout.width], kinds.reshape(rows, -1)[:, : layout.width]
         if layout.width < WIDE:
-            self._marker = self._marker or next(filter(None, cells.filter(cells.is_in(MISSING)).head(1)), "")
+            self._marker = self._marker or next(filter(None, cells.filter(cells.is_in(layout.gap_words)).head(1)), "")
             is_filled = (cells != self._marker).fill_null(False).to_numpy().reshape(rows, stride)[:, : layout.width]
             self._as_text.update(np.flatnonzero((is_filled & (kinds != CellKind.NUMBER)).any(axis=0)).tolist())
 

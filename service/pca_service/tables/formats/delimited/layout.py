@@ -10,9 +10,9 @@ from pca_service.limits import Limits
 from pca_service.schemas.table_options import ColumnOptions, TableOptions
 from pca_service.suggestions import suggest
 from pca_service.tables.body import LONGEST_LINE, STEP_BYTES, Body, line_at
-from pca_service.tables.cells import TextCells
+from pca_service.tables.cells import MISSING, TextCells
 from pca_service.tables.formats.delimited import header, lines, marks
-from pca_service.tables.formats.delimited.sample import SAMPLE_COLUMNS, Row, filled_width
+from pca_service.tables.formats.delimited.sample import SAMPLE_COLUMNS, Row, filled_width, is_text
 
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 20
@@ -37,6 +37,8 @@ class Layout:
     """The first rows of data."""
     keeps_bare_rows: bool
     """Whether a line of bare separators counts, as it may among new rows, whose results must line up."""
+    gap_words: tuple[str, ...]
+    """What this request takes for a missing cell, numbers aside."""
 
     def is_row(self, cells: list[str]) -> bool:
         if not lines.is_blank(cells):
@@ -89,6 +91,7 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
         skipped_footer=options.skip_footer or 0,
         sample=data,
         keeps_bare_rows=keeps_bare_rows,
+        gap_words=(*MISSING, *filter(is_text, markers)),
     )
 
 
