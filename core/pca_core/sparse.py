@@ -54,6 +54,10 @@ class SparseRows:
     def shape(self) -> tuple[int, int]:
         return len(self), self.width
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.values.min(initial=0)))
+
     def with_values(self, values: NDArray[np.floating[Any]]) -> "SparseRows":
         return replace(self, values=values)
 

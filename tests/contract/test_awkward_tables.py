@@ -350,6 +350,39 @@ def test_vectors_may_start_far_down(client, options):
         assert grown["n_samples"] == 2 * len(ROWS)
 
 
+@pytest.mark.parametrize(
+    ("options", "features"),
+    [({"exclude": ["v[1]"]}, ["v[0]", "c"]), ({"target": "v[1]"}, ["v[0]", "c"]), ({"features": ["v[0]"]}, ["v[0]"])],
+)
+def test_an_entry_of_a_late_vector_can_be_named(client, options, features):
+    text = late_vectors(300).to_csv(index=False)
+    summary = client.fit(text, missing="drop", **options)
+    assert (summary["features"], summary["n_samples"]) == (features, len(ROWS))
+    assert len(client.call("/transform", text, model_id=summary["model_id"], missing="mean")["imputed_rows"]) == 300
+    assert client.call("/preview", text, missing="drop", **options)["columns"] == ["v[0]", "v[1]", "c"]
+    refused(client.send_table("/fit", text, missing="drop", features=["w[0]"]), 422, "no column 'w[0]'")
+
+
+def test_limits_take_a_late_vector_as_they_do_an_early_one(rng):
+    text = pd.DataFrame({"v": [None] * 30 + rng.normal(size=(1000, 20)).tolist(), "c": rng.random(1030)}).to_csv()
+    with serving("memory", "--max-decompressed-mb", 0.1, "--max-eigen-size", 10) as server:
+        summary = server.client.fit(text, missing="mean", max_components=2)
+        assert len(server.client.call("/transform", text, model_id=summary["model_id"])["scores"]) == 1030
+
+
+def test_a_name_with_brackets_makes_no_other_column_a_vector(client):
+    text = FRAME.set_axis(["sales", "sales[1]", "cost"], axis=1).to_csv(index=False)
+    assert_close(client.call("/transform", text, model_id=client.fit(text)["model_id"])["scores"], SCORES)
+
+
+def test_longer_vectors_than_the_models_are_refused_unless_it_has_no_use_for_them(client):
+    fitted = late_vectors(0).to_dict("records")
+    of_all, of_rest = (client.fit(fitted, exclude=names)["model_id"] for names in ([], ["v"]))
+    for form in each_format(pd.DataFrame({"v": ROWS.tolist(), "c": 1.5})):
+        refused(client.send_table("/transform", *form, model_id=of_all), 422, "3 entries, but the model's have 2")
+        assert len(client.call("/transform", *form, model_id=of_rest)["scores"]) == len(ROWS)
+
+
 def test_new_rows_may_all_lack_their_vector(client):
     model, frame = client.fit(late_vectors(0).to_dict("records"))["model_id"], late_vectors(2)
     expected = client.call("/transform", [[*ROWS[:, :2].mean(axis=0), 1.5]] * 2, model_id=model)["scores"]

@@ -128,6 +128,25 @@ def test_a_file_may_lack_all_its_vectors(on_files, root, tmp_path, order, write)
     assert_close(found.filter(like="PC")[50:], pca_core.fit(rows).transform(rows), 1e-6)
 
 
+def test_files_must_agree_on_the_length_of_their_vectors(on_files, root, tmp_path):
+    (folder := root / tmp_path.name).mkdir()
+    for length in (2, 3):
+        pd.DataFrame({"v": FRAME.to_numpy()[:9, :length].tolist()}).to_parquet(folder / f"{length}.parquet")
+    client = on_files[0].client
+    assert "but the first file's have 2" in finished(client, submit(client, folder.name))["error"]["detail"]
+
+
+def test_sparse_files_without_gaps_count_towards_the_mean_that_fills_them(on_files, root, tmp_path):
+    (folder := root / tmp_path.name).mkdir()
+    rows = np.vstack([COUNTS[:50], 9 * COUNTS[50:100]]).astype(float)
+    rows[3, 0] = np.nan
+    for number, half in enumerate(np.split(rows, 2)):
+        sparse.save_npz(folder / f"{number}.npz", sparse.csr_array(half))
+    client = on_files[0].client
+    summary = model_of(client, submit(client, folder.name, missing="mean", n_components=2))
+    assert_close(summary["mean"], np.nanmean(rows, axis=0))
+
+
 def test_a_job_preprocesses_each_file(local):
     summary = model_of(local, submit(local, "mixed", preprocess=["log", "snv"]))
     assert summary["preprocess"] == ["log", "snv"]

@@ -232,6 +232,15 @@ def test_a_bad_spark_vector_is_refused(client, vector, status, fault):
     refused(client.send_table("/fit", parquet(pa.table({"v": [*spark(DENSE), vector]})), ANY), status, fault)
 
 
+def test_bad_cells_in_or_beside_sparse_vectors_are_not_taken_for_gaps(client):
+    short, options = {"type": 0, "size": 2, "indices": [1], "values": [1.0]}, {"n_components": 2, "missing": "mean"}
+    ragged = parquet(pa.table({"v": [*spark(DENSE), short]}))
+    refused(client.send_table("/fit", ragged, ANY, **options), 422, "equally long")
+    fitted, written = (parquet(pa.table({"v": spark(DENSE), "a": a})) for a in (DENSE.sum(axis=1), ["0.5"] * 40))
+    model = client.fit(fitted, ANY, **options)["model_id"]
+    refused(client.send_table("/transform", written, ANY, model_id=model), 422, "must not be in strings")
+
+
 COUNTS = np.array([[1, 0, 2, 0], [0, 3, 0, 0], [4, 0, 5, 1], [0, 1, 0, 7], [2, 2, 0, 0]])
 
 

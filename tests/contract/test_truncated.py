@@ -49,10 +49,10 @@ def test_sparse_rows_give_the_leading_part_of_the_dense_result(client, counts, o
     ],
 )
 def test_gaps_in_sparse_rows_are_mended_as_in_dense_ones(client, counts, options):
-    counts[[3, 3, 250], [0, 9, 9]] = np.nan
+    counts[[3, 3, 250], [0, 9, 9]] = counts[:, 20] = np.nan
     cut = client.fit(npz(counts), "", n_components=4, return_scores=True, **options)
     whole = client.fit(npy(counts), NPY, n_components=4, return_scores=True, **options)
-    for key in ("n_samples", "dropped_rows", "filled_cells", "index"):
+    for key in ("n_samples", "dropped_rows", "filled_cells", "index", "ignored_columns"):
         assert cut[key] == whole[key]
     assert_close(cut["eigenvalues"], whole["eigenvalues"][:4])
     assert_close(cut["scores"], whole["scores"], 1e-5)

@@ -118,11 +118,14 @@ class _Link:
     def _wait_for(self, answer: Awaitable[T], meanwhile: Callable[[], None]) -> T:
         async def wait() -> T:
             either = [awaited := asyncio.ensure_future(answer), self._trouble]
-            while not (await asyncio.wait(either, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
-                meanwhile()
-            if not awaited.done():
-                raise self._trouble.result()
-            return awaited.result()
+            try:
+                while not (await asyncio.wait(either, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    meanwhile()
+                if not awaited.done():
+                    raise self._trouble.result()
+                return awaited.result()
+            finally:
+                awaited.cancel()
 
         return self._runner.run(wait())
 

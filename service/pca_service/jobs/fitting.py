@@ -23,7 +23,7 @@ from pca_service.tables.formats.delimited.totals import Sums
 from pca_service.tables.names import Names
 from pca_service.tables.table import Piece, Table
 from pca_service.tables.tally import Tally
-from pca_service.tables.vectors import unspread, vectors_in
+from pca_service.tables.vectors import require_lengths, unspread
 
 _Scanned = tuple[Scan, dict[str, Sums]]
 """With the sums of each divided CSV file."""
@@ -37,7 +37,7 @@ class FileSource:
         self.start_from(table)
 
     def start_from(self, table: Table) -> None:
-        self._reader = replace(self._reader, vectors=vectors_in(table.names or ()))
+        self._reader = replace(self._reader, vectors=table.vectors)
         self.table, self.first = table, patiently(self._first_piece, table)
 
     def scan(self, plan: Plan) -> Scan:
@@ -93,9 +93,12 @@ class _Steps:
 
     def _scan_for_vectors(self, table: Table, part: Part) -> Scan:
         """Note those that the first file does not show. If it has only gaps there, the fit will start again."""
-        late = unspread(self.names, vectors_in(table.names)) if self.names and table.names else {}
-        if self.names and (used := late.keys() & self.plan.positions):
-            name = self.names[min(used)]
+        if not (self.names and table.vectors):
+            return self._scan(table, part)
+        names, late = self.names, unspread(self.names, table.vectors)
+        require_lengths(table, self.reader.vectors, (names[j] for j in self.plan.positions), "the first file's have")
+        if used := late.keys() & self.plan.positions:
+            name = names[min(used)]
             detail = f"Column {quote(name)} holds lists, unlike in the first file. Leave it out with exclude."
             result = Scan(Tally.none(self.width), part_rows=(0,), fault=InvalidCell(detail, column=shorten(name)))
         else:
@@ -107,7 +110,7 @@ class _Steps:
         sources = self._sources(table)
         if result := scan_matrix(table, self._in_own_order(sources), part.number):
             if sources:
-                result.tally = Tally.of_matrix(replace(table, width=self.width, beside=None))
+                result.tally = result.tally.rearranged(sources)
             return result
 
         def pieces() -> Iterator[Piece]:

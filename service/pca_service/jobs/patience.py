@@ -1,7 +1,7 @@
 """Waiting out a store's outage, so that a job does not lose the work that it has done."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import inf
 from typing import TypeVar
@@ -31,16 +31,17 @@ def patiently(attempt: Callable[..., T], *arguments: object, despite: tuple[type
         time.sleep(PAUSE_SECONDS)
 
 
-def resuming(read: Callable[..., Iterable[T]], *arguments: object) -> Iterator[T]:
-    """The items of `read`, none of which is None. After an outage it starts again, and skips those already given."""
-    given = 0
-    rest: Iterator[T] | None = None
+def resuming(read: Callable[..., Iterator[T]], *arguments: object) -> Iterator[T]:
+    """What a generator yields, which is never None. After an outage it starts again, and skips what was given."""
+    given, rest = 0, read(*arguments)
 
     def following() -> T | None:
         nonlocal rest
-        items, rest = rest or islice(read(*arguments), given, None), None  # of no more use if it fails
-        item, rest = next(items, None), items
-        return item
+        try:
+            return next(rest, None)
+        except StoreDown:
+            rest = islice(read(*arguments), given, None)
+            raise
 
     while (item := patiently(following)) is not None:
         given += 1

@@ -1,15 +1,13 @@
 """What a model remembers of the table it was fitted to, so that later tables can be matched to it."""
 
-from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 from pca_service.findings import IgnoredColumn
 from pca_service.schemas.base import Items
 from pca_service.schemas.table_options import Steps
 from pca_service.tables.names import Names
-from pca_service.tables.vectors import vectors_in
 
 
 class Columns(BaseModel):
@@ -27,6 +25,8 @@ class Columns(BaseModel):
     ignored: Items[IgnoredColumn] = []
     na_values: Items[str] = []
     """What stood for a missing cell at the fit, and so does in new rows."""
+    vectors: dict[str, PositiveInt] = {}
+    """The length of each named vector that gave features."""
     transposed: bool = False
     preprocess: Steps = []
     """What is done to each row's features before the model sees them."""
@@ -39,10 +39,6 @@ class Columns(BaseModel):
         """The fit's `index_column`, if a table with these names has it too."""
         name = None if self.transposed else self.index_column
         return name if name and names and Names(names).find(name) is not None else None
-
-    @cached_property
-    def vectors(self) -> dict[str, int]:
-        return vectors_in(self.features)
 
     @property
     def with_target(self) -> list[str]:

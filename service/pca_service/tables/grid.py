@@ -27,8 +27,11 @@ class CellGrid(Mapping[int, Column]):
     positions: frozenset[int] = frozenset()
     """The columns that it offers."""
 
+    def odd_positions(self) -> list[int]:
+        return np.flatnonzero(self.kinds.max(axis=0) >= CellKind.BOOLEAN).tolist()
+
     def with_odd_columns(self) -> "CellGrid":
-        return self.including(np.flatnonzero(self.kinds.max(axis=0) >= CellKind.BOOLEAN).tolist())
+        return self.including(self.odd_positions())
 
     def including(self, positions: Collection[int]) -> "CellGrid":
         return replace(self, positions=self.positions.union(positions)) if positions else self

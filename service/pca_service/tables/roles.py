@@ -37,7 +37,14 @@ class Roles:
 
     def guess(self) -> list[int]:
         """The positions of the features, then of the target."""
-        return self._choose(Tally.of(self.first))[0]
+        tally, options = Tally.of(self.first), self._options
+        try:
+            return self._choose(tally)[0]
+        except InvalidTable:
+            named = [*(options.features or ()), *(options.exclude or ()), options.target or ""]
+            if (tally.empty() or tally.vectors) and any(name.endswith("]") for name in named):
+                return []  # it may be an entry of vectors that start further down, which a tally will show
+            raise
 
     def settle(self, tally: Tally) -> tuple[list[int], Columns, list[FitWarning]]:
         positions, reasons = self._choose(tally)
@@ -99,6 +106,7 @@ class Roles:
         names = [all_names[position].strip() for position in positions]
         if len(set(names)) < len(names):
             raise self._duplicate(Counter(names).most_common(1)[0][0])
+        vectors = dict.fromkeys(name.rpartition("[")[0] for name in names) if table.vectors else {}
         target = names.pop() if options.target is not None else None
         if not names:
             left_out = quote_some([f"{shorten(column.name, 40)}: {column.reason}" for column in ignored])
@@ -114,6 +122,7 @@ class Roles:
             index_column=options.index_column,
             ignored=ignored,
             na_values=self.na_values,
+            vectors={name: table.vectors[name] for name in vectors if name in table.vectors},
             transposed=options.transpose,
             preprocess=options.preprocess,
         )

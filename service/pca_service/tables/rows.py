@@ -23,6 +23,7 @@ from pca_service.tables.sparse import columns_of, widened
 from pca_service.tables.table import PIECE_CELLS, Piece, Table, in_batches
 from pca_service.tables.tally import text_columns
 from pca_service.tables.values import Value
+from pca_service.tables.vectors import require_lengths
 
 Repair = Callable[[Array, NDArray[np.bool]], Array]
 """Makes a matrix whole, given which cells are missing."""
@@ -105,7 +106,7 @@ class FeatureRows:
         step = max(1, min(PIECE_CELLS * len(rows) // max(1, len(rows.values)), _MOST_SPARSE_ROWS))
         for start in range(0, len(rows), step):
             block = rows if len(rows) <= step else rows[start : start + step]
-            if self._repair and np.isnan(block.values).any():
+            if self._repair and block.has_gaps:
                 yield from self._around_gaps(matrix[start : start + step], block)
             else:
                 yield self._preprocessed(columns_of(block, self._features))
@@ -114,7 +115,7 @@ class FeatureRows:
         """Only the pieces that have a gap are made dense."""
         step = max(1, PIECE_CELLS // matrix.width)
         pieces = [slice(start, start + step) for start in range(0, len(rows), step)]
-        have_gaps = [np.isnan(rows[piece].values).any() for piece in pieces]
+        have_gaps = [rows[piece].has_gaps for piece in pieces]
         self._cells_made_dense += min(sum(have_gaps) * step, len(rows)) * matrix.width
         self._limits.check_filled_in(self._cells_made_dense)
         for piece, has_gap in zip(pieces, have_gaps, strict=True):
@@ -186,6 +187,8 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
     """Where a model's features are in a table, followed by its target if that is wanted."""
     wanted = columns.with_target if with_target else columns.features
     if table.names is not None and columns.named:
+        if table.vectors:
+            require_lengths(table, columns.vectors, wanted, "the model's have")
         if table.names == wanted:
             return range(table.width)
         return Names(table.names).require(wanted, f"the model needs{_transpose_advice(table, columns)}")
@@ -211,10 +214,9 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
 def _transpose_advice(table: Table, columns: Columns) -> str:
     if not columns.transposed:
         return ""
-    naming = f"index_column={shorten(columns.index_column)}" if columns.index_column else ""
-    if table.set_aside is None:
-        return f". If the samples are in columns, as at the fit, give transpose=true{naming and ' and '}{naming}"
-    return naming and f". If the features are named as at the fit, give {naming}"
+    options = ["transpose=true"] if table.set_aside is None else []
+    options += [f"index_column={shorten(columns.index_column)}"] if columns.index_column else []
+    return f". If the samples are in columns, as at the fit, give {' and '.join(options)}" if options else ""
 
 
 def score_positions(table: Table, labels: Sequence[int]) -> Sequence[int]:

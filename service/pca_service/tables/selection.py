@@ -1,7 +1,6 @@
 """Taking the wanted columns out of a piece, as numbers, or naming the first cell that prevents it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -111,6 +110,9 @@ class Selection:
             if suspects.any():
                 row = row_of(rows, int(suspects.argmax()))
                 self.take(dense_piece(matrix, table.beside, slice(row, row + 1)), row)
+        with_strays = [j for j, column in (table.beside or {}).items() if column.kinds.max() >= CellKind.MISSPELT]
+        if np.isin(with_strays, self.positions).any():  # they are NaN too, and pieces tell them from gaps
+            return None
         return rows.with_values(np.where(is_gap, np.nan, rows.values))
 
     def of_dense(self, rows: NDArray[np.floating[Any]]) -> NDArray[np.floating[Any]] | None:
@@ -119,9 +121,9 @@ class Selection:
         return selected if selected is not None and _all_usable(selected) else None
 
     def _strays(self, piece: Piece) -> dict[int, NDArray[np.bool]]:
-        strays, odd = {}, piece.columns
-        if isinstance(odd, CellGrid):  # thousands of its columns may have had nothing odd but markers
-            odd = replace(odd, positions=frozenset()).with_odd_columns()
+        # Thousands of a grid's columns may have had nothing odd but markers.
+        odd = set(piece.columns.odd_positions()) if isinstance(piece.columns, CellGrid) else piece.columns
+        strays = {}
         for column, position in enumerate(self.positions):
             if position in odd:
                 cells, kinds = piece.columns[position].cells, piece.columns[position].kinds

@@ -134,6 +134,10 @@ class Table:
     """Sparse rows came without their width, so any number of columns of zeros may follow."""
     release: Callable[[], None] | None = None
     """Lets the system take back the memory that reading `matrix` has used."""
+    vectors: Mapping[str, int] = field(default_factory=dict)
+    """The named columns that have been spread into their vectors' entries, each with its length."""
+    sent_bytes: int = 0
+    """Where there may be vectors. It bounds how many cells they may be spread into."""
 
     @property
     def is_sparse(self) -> bool:
@@ -141,7 +145,7 @@ class Table:
 
     @property
     def may_hold_vectors(self) -> bool:
-        return self.matrix is None and self.set_aside is None and not self.numbers_only
+        return bool(self.names) and self.matrix is None and self.set_aside is None
 
     def open_to_doubt(self, among: Sequence[int]) -> Sequence[int]:
         """The columns whose names or values could show that they are not measurements."""

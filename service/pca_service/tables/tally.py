@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pca_core.arrays import Array
+from pca_core.sparse import SparseRows
 from pca_service.tables.grid import CellGrid, by_rows
-from pca_service.tables.missing import lowest_two, mark_missing, merge_lowest
+from pca_service.tables.missing import as_numbers, lowest_two, mark_missing, merge_lowest
 from pca_service.tables.table import CellKind, CellKinds, Column, Piece, Table
 from pca_service.tables.vectors import StrayCell, vector_lengths
 
@@ -66,10 +67,13 @@ class Tally:
         return cls(counts, words, lowest_two(numbers, np.fmin.reduce(numbers, axis=None)), _vectors(grid, counts))
 
     @classmethod
-    def of_matrix(cls, table: Table) -> "Tally":
-        """For a table that has a `matrix`, with no pass over it. `Selection.whole` finds any gaps there."""
+    def of_matrix(cls, table: Table, na_values: Sequence[str] = ()) -> "Tally":
+        """For a table whose `matrix` is sparse, or else has no gaps among its features."""
         counts, words = cls.none(table.width).counts, {}
-        counts[CellKind.NUMBER] = table.n_rows or 0
+        if isinstance(rows := table.matrix, SparseRows) and (na_values or rows.has_gaps):
+            is_gap = np.isnan(rows.values) | np.isin(rows.values, as_numbers(na_values))
+            counts[CellKind.MISSING] = np.bincount(rows.columns[is_gap], minlength=table.width)
+        counts[CellKind.NUMBER] = (table.n_rows or 0) - counts[CellKind.MISSING]
         for position, column in (table.beside or {}).items():
             counts[:, position] = _count(column)
             if counts[CellKind.TEXT, position]:
@@ -81,6 +85,14 @@ class Tally:
         words |= {j: _few(seen | words[j]) for j, seen in other.words.items() if not seen <= words[j]}
         lowest = merge_lowest(self.lowest, other.lowest)
         return Tally(self.counts + other.counts, words, lowest, other.vectors | self.vectors)
+
+    def rearranged(self, sources: Sequence[int | None]) -> "Tally":
+        """The counts and words, as `Piece.rearranged` would have them."""
+        counts = self.counts[:, [source or 0 for source in sources]]
+        is_absent = [source is None for source in sources]
+        counts[:, is_absent] = 0
+        counts[CellKind.MISSING, is_absent] = self.counts[:, 0].sum()
+        return Tally(counts, {j: self.words[s] for j, s in enumerate(sources) if s is not None and s in self.words})
 
     def late_vectors(self) -> dict[int, int]:
         """The columns that turn out to hold vectors, though the first rows did not show it, each with their length."""
@@ -127,7 +139,9 @@ def _count_all(kinds: CellKinds) -> Counts:
 
 
 def _vectors(columns: Mapping[int, Column], counts: Counts) -> dict[int, int]:
-    suspects = np.flatnonzero(counts[CellKind.MISSPELT] * (counts[CellKind.NUMBER] == 0)).tolist() if columns else ()
+    if not columns:
+        return {}
+    suspects = np.flatnonzero((counts[CellKind.MISSPELT] > 0) & (counts[CellKind.NUMBER] == 0)).tolist()
     firsts = {j: columns[j].cells[int((columns[j].kinds == CellKind.MISSPELT).argmax())] for j in suspects}
     return vector_lengths({j: cell for j, cell in firsts.items() if not isinstance(cell, StrayCell)})
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pca_core.arrays import Array
+from pca_service.errors import InvalidTable, quote, shorten
 from pca_service.limits import Limits
 from pca_service.tables.cells import TextCells, TypedCells, looks_like_vector
 from pca_service.tables.formats.plain_matrix import plain_matrix
@@ -18,7 +19,6 @@ from pca_service.tables.packed import unpack_rows
 from pca_service.tables.table import PIECE_CELLS, CellKind, Column, Piece, Table
 
 _TEXT, _TYPED = TextCells(), TypedCells()
-_is_entry = re.compile(r"(.*)\[([0-9]{1,7})\]", re.DOTALL).fullmatch
 _without_numpy = partial(re.compile(r"np\.\w+\(|\)").sub, "")
 _split = re.compile(r"\s*,\s*|\s+").split
 # Above its first vector, a column may have this many different words for a gap.
@@ -53,14 +53,6 @@ def vector_names(names: Sequence[str], lengths: Mapping[int, int]) -> list[str]:
     return list(chain.from_iterable(spread))
 
 
-def vectors_in(names: Iterable[str]) -> dict[str, int]:
-    """The vectors that these columns were spread from, each with its length."""
-    lengths: dict[str, int] = {}
-    for entry in filter(None, (_is_entry(name) for name in names if name.endswith("]"))):
-        lengths[entry[1]] = max(lengths.get(entry[1], 0), int(entry[2]) + 1)
-    return lengths
-
-
 def unspread(names: Sequence[str], lengths: Mapping[str, int]) -> dict[int, int]:
     """Of these vectors, those that stand among the names as one column, by position."""
     return {names.index(name): n for name, n in lengths.items() if name in names and f"{name}[0]" not in names}
@@ -68,9 +60,19 @@ def unspread(names: Sequence[str], lengths: Mapping[str, int]) -> dict[int, int]
 
 def expecting_vectors(table: Table, lengths: Mapping[str, int], limits: Limits) -> Table:
     """Spread the columns that are known to hold vectors, though this table's first rows do not show it."""
-    if lengths and table.names and table.may_hold_vectors:
-        return expand_vectors(table, unspread(table.names, lengths), limits, 0)
+    if lengths and table.may_hold_vectors:
+        return expand_vectors(table, unspread(table.all_names(), lengths), limits)
     return table
+
+
+def require_lengths(table: Table, lengths: Mapping[str, int], used: Iterable[str], whose: str) -> None:
+    """Matched by name alone, a longer vector would lose its last entries without a word."""
+    if others := {name for name, length in table.vectors.items() if lengths.get(name, length) != length}:
+        for name in others.intersection(entry.rpartition("[")[0] for entry in used):
+            raise InvalidTable(
+                f"The vectors in {quote(name)} have {table.vectors[name]:,} entries, but {whose} {lengths[name]:,}.",
+                column=shorten(name),
+            )
 
 
 def ragged_column(numbers: Array, is_ragged: NDArray[np.bool], sent: Sequence[object] = ()) -> Column:
@@ -84,7 +86,7 @@ def ragged_column(numbers: Array, is_ragged: NDArray[np.bool], sent: Sequence[ob
 
 
 def expand_vectors(
-    table: Table, lengths: Mapping[int, int], limits: Limits, sent_bytes: int, in_base64: Set[int] = frozenset()
+    table: Table, lengths: Mapping[int, int], limits: Limits, in_base64: Set[int] = frozenset()
 ) -> Table:
     if not lengths:
         return table
@@ -108,13 +110,14 @@ def expand_vectors(
         for piece in table.pieces(frozenset(sources[j] for j in keep)):
             rows += len(piece.numbers)
             # A null or a sparse vector of a few bytes stands for a whole row of cells.
-            limits.check_expansion(8 * rows * width, sent_bytes)
+            limits.check_expansion(8 * rows * width, table.sent_bytes)
             for start in range(0, len(piece.numbers), step):
                 yield expand(piece if len(piece.numbers) <= step else piece.part(start, start + step))
 
     names = vector_names(table.names, lengths) if table.names else None
     index_columns = tuple(starts[j] for j in table.index_columns)
-    return replace(table, names=names, width=width, pieces=pieces, index_columns=index_columns)
+    vectors = {**table.vectors, **{table.names[j]: length for j, length in lengths.items()}} if table.names else {}
+    return replace(table, names=names, width=width, pieces=pieces, index_columns=index_columns, vectors=vectors)
 
 
 def _read(piece: Piece, position: int, length: int) -> tuple[Array, NDArray[np.bool]]:

@@ -64,7 +64,7 @@ def _fit(
             whole = whole_model(rows, settings)
             return _cut(whole, most), rows, replace(plan, estimator=whole if plan.missing == "estimate" else None)
         except LimitExceeded:  # how many rows there are may show only as they are read
-            if not wanted or table.width <= limits.max_eigen_size:
+            if not wanted or source.table.width <= limits.max_eigen_size:
                 raise
     checked, plan = check_rows(source, options, settings, limits, sample=sample)
     return calibrate(_search(source, checked, plan, settings, wanted, limits), checked.sample), checked, plan

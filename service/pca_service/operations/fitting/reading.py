@@ -71,7 +71,7 @@ def _scan(
     table, roles = source.table, Roles(source.table, source.first, options, fixed)
 
     def plan_for(positions: list[int]) -> Plan:
-        has_target, steps = (fixed or options).target is not None, (fixed or options).preprocess
+        has_target, steps = bool(positions) and (fixed or options).target is not None, (fixed or options).preprocess
         # Any of a column's own values will do to begin with: the scan shows how far the mean is from it.
         fills = options.missing == "mean" and not options.robust
         fill = _some_values(roles.first, positions, steps, len(positions) - has_target) if fills else None
@@ -94,7 +94,7 @@ def _scan(
     plan = plan_for(roles.guess())
     result = source.scan(plan)
     if table.may_hold_vectors and (late := result.tally.late_vectors()):
-        source.start_from(expand_vectors(table, late, limits, 0))
+        source.start_from(expand_vectors(table, late, limits))
         return _scan(source, options, settings, limits, fixed, sample=sample, validate=validate, leading=leading)
     positions, columns, warnings = roles.settle(result.tally)
     if positions != plan.positions:

@@ -94,7 +94,9 @@ def as_table(
         table.index_columns = tuple(
             next(added) if isinstance(level, _Range) else fields.starts[schema.names.index(level)] for level in levels
         )
-    return expand_vectors(table, written_lengths, limits, body.size)
+    table.vectors = {schema.field(j).name: length for j, length in fields.lengths.items()}
+    table.sent_bytes = body.size
+    return expand_vectors(table, written_lengths, limits)
 
 
 def _as_sparse(

@@ -127,7 +127,8 @@ class JsonRows:
                     firsts[position] = vector or column.cells[int(filled.argmax())]
         in_base64 = {j: length for j, cell in firsts.items() if (length := packed.vector_length(table.name(j), cell))}
         lengths = vector_lengths(firsts) | in_base64
-        return expand_vectors(table, lengths, self.limits, self._sent_bytes, in_base64.keys())
+        table.sent_bytes = self._sent_bytes
+        return expand_vectors(table, lengths, self.limits, in_base64.keys())
 
     def read(self, keep: frozenset[int], unused: Set[int] = frozenset()) -> Iterator[Piece]:
         for piece in self.pieces:

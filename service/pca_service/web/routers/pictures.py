@@ -68,12 +68,12 @@ def preview(exchange: ExchangeDep, registry: RegistryDep, options: PreviewOption
 
     Nothing is stored. A reply in a table format holds the rows' scores instead.
     """
-    table, limits = exchange.table(options), exchange.limits
-    source = TableSource(table, limits)
+    limits = exchange.limits
+    source = TableSource(exchange.table(options), limits)
     unstored, plan = fit(source, options, registry, limits)
     exchange.rows = source.rows_used
     if exchange.media_type == JSON:
-        return previews.preview(unstored, table, options, limits)
+        return previews.preview(unstored, source.table, options, limits)
     labelled = carries_labels(exchange.media_type)
     scores = fitted_scores(unstored, source, plan, options, limits, labelled=labelled)
     return table_reply(exchange, scores)

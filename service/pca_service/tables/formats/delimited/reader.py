@@ -50,8 +50,8 @@ def read(body: Body, options: TableOptions, limits: Limits) -> Table:
 
 
 def as_table(layout: Layout, pieces: Pieces, limits: Limits, sent_bytes: int) -> Table:
-    table = Table(layout.names, layout.width, pieces, is_text_file=True)
-    return expand_vectors(table, vector_lengths(_bracketed_cells(layout)), limits, sent_bytes)
+    table = Table(layout.names, layout.width, pieces, is_text_file=True, sent_bytes=sent_bytes)
+    return expand_vectors(table, vector_lengths(_bracketed_cells(layout)), limits)
 
 
 def _bracketed_cells(layout: Layout) -> dict[int, str]:
