@@ -14,13 +14,15 @@ class InvalidOption(PcaError):
 
 
 class Truncated(InvalidOption):
-    """The model holds only its leading components, and more is needed. The argument says for what."""
+    """The model holds only its leading components, and more is needed. The arguments say for what, and what to do."""
+
+    FIT_MORE = "Fit it with a larger max_components, or with every component."
+
+    def __init__(self, purpose: str, remedy: str = "Fit every component, not just the leading ones.") -> None:
+        super().__init__(purpose, remedy)
 
     def __str__(self) -> str:
-        return (
-            f"The model is truncated, and holds too little for {self.args[0]}. "
-            "Fit it with a larger max_components, or with every component."
-        )
+        return f"The model is truncated, and holds too little for {self.args[0]}. {self.args[1]}"
 
 
 class Imported(InvalidOption):

@@ -41,7 +41,10 @@ def control_limits(model: Model, k: int, confidence: float, kind: LimitKind) -> 
     if model.is_imported:
         _require_known_residual(model, k)
     if model.spectrum.residual and (kind != "calibrated" or model.calibration is None):
-        raise Truncated("limits other than those calibrated at the fit, which need every eigenvalue")
+        raise Truncated(
+            "limits other than those calibrated at the fit, which need every eigenvalue",
+            "Fit every component, or use calibrated limits, which need a fit of ten rows or more with calibrate=true.",
+        )
     if kind == "textbook":
         t2, q = _hotelling(model.n_samples, k, false_alarms), _jackson_mudholkar(model, k, confidence)
     elif kind == "gaussian" or model.calibration is None:

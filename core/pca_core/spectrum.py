@@ -16,7 +16,7 @@ ROUNDING = 1e-12
 # A second decomposition is a small share of the fit's own time if it is this brief, or the rows are this many.
 _BRIEF_WORK, _MANY_ROWS_EACH = 64**3, 30
 _FEW_SPARE_ROWS = 12  # with fewer, the last eigenvalues are near 0 by chance
-_LEAST_LEFT_OUT = 0.01  # of a feature's direction; dividing by less would magnify rounding
+_LEAST_SHARE = 1e-200  # of the variance; dividing by less could overflow
 _NOISELESS = 0.8  # of the rank that the table could have
 _NOT_DETERMINED = 1e-9  # a feature whose weights add up to 1 within this is in no exact relation with the others
 
@@ -90,10 +90,15 @@ class Spectrum:
         return np.asarray(np.maximum(values, EPSILON * values[0]))
 
     def _over_residual_noise(self, squares: Array, variances: Array) -> Array:
-        """In a truncated model, what the components leave of a feature is the only measure of its noise."""
-        unexplained = np.maximum(variances - self.eigenvalues @ squares, 0)
-        noise = unexplained / np.maximum(1 - squares.sum(axis=0), _LEAST_LEFT_OUT)
-        return np.asarray(np.sort(self.eigenvalues / np.maximum(squares @ noise, ROUNDING * self.eigenvalues))[::-1])
+        """In a truncated model, all that the components leave of a feature stands in for the rest as one more.
+
+        The unit is the mean eigenvalue that was left out.
+        """
+        unexplained = np.maximum(variances / self.total - self.ratios @ squares, EPSILON * variances / self.total)
+        left_out = np.maximum(1 - squares.sum(axis=0), EPSILON)
+        noise = 1 / ((1 / self.ratios) @ squares + left_out**2 / np.maximum(unexplained, _LEAST_SHARE))
+        noise *= unexplained.sum() / (left_out @ noise)
+        return np.asarray(np.sort(self.ratios / np.maximum(squares @ noise, ROUNDING * self.ratios))[::-1])
 
     @property
     def _spare_rows(self) -> int:
@@ -124,7 +129,7 @@ class Spectrum:
     def k_for(self, variance: float) -> int:
         """The fewest components that hold this fraction of the variance."""
         if not self.reaches(check_variance(variance)):
-            raise Truncated(f"variance={variance:g}: its components hold {self.cumulative[-1]:.4g}")
+            raise Truncated(f"variance={variance:g}: its components hold {self.cumulative[-1]:.4g}", Truncated.FIT_MORE)
         if variance == 1:  # all of it, however small the last eigenvalues are
             return int(np.count_nonzero(self.eigenvalues))
         return int(self.cumulative.searchsorted(variance - ROUNDING)) + 1

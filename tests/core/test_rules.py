@@ -10,6 +10,7 @@ from benchmarks import real_tables
 from pca_core import InvalidOption, Spectrum, fit
 from pca_core.rules import METHODS, NotApplicable, choose_k, quick_answers, recommend
 from pca_core.rules.parallel import thresholds
+from pca_core.truncation import truncate
 from tests.reference import NAMES, assert_close, load
 
 
@@ -200,3 +201,10 @@ def test_narrow_tables_may_be_mostly_structure(rng):
     assert recommend(fit(planted(500, 10, 6, noise=0.1)).spectrum).n_components == 6
     rows = rng.normal(size=(500, 6))
     assert choose_k(fit(np.hstack([rows, rows[:, :2]])).spectrum, "mle") <= 2
+
+
+@pytest.mark.parametrize("share", [0.25, 0.5, 0.7, 0.9])
+@pytest.mark.parametrize(("n", "p", "rank"), [(100, 2000, 0), (200, 200, 0), (500, 100, 3), (150, 400, 8)])
+def test_truncating_does_not_turn_noise_into_structure(n, p, rank, share):
+    model = fit(planted(n, p, rank))
+    assert choose_k(truncate(model, int(share * model.rank)).spectrum, "gavish_donoho") == rank

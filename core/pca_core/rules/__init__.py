@@ -45,7 +45,7 @@ def choose_k(spectrum: Spectrum, method: str = "variance", variance: float = DEF
         raise Truncated(f"the method {method}, which needs every eigenvalue")
     k = _RULES[method](spectrum)
     if spectrum.residual and k == len(spectrum.eigenvalues):
-        raise Truncated(f"the method {method}, which keeps at least its {k} components")
+        raise Truncated(f"the method {method}, which keeps at least its {k} components", Truncated.FIT_MORE)
     return k
 
 
