@@ -409,6 +409,63 @@ def test_lists_of_numpys_scalars_are_vectors(client):
         assert_close(client.fit(text)["mean"], ROWS.mean(axis=0))
 
 
+BODY = FRAME.to_csv(index=False, header=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "features"),
+    [
+        ("#a,b,c\n#m,s,kg\n" + BODY, {}, ["#a", "b", "c"]),
+        ("#a,b,c\n#types,numeric,numeric\n" + BODY, {}, ["#a", "b", "c"]),
+        ("a,b,c\nHow old?,How tall?,How fit?\nQ1,Q2,Q3\n" + BODY, {"skip_after_header": 1}, ["a", "b", "c"]),
+        ("a,,\nx,y,z\n" + BODY, {"skip_after_header": 1}, ["a", "x2", "x3"]),
+        ("north,east,zone,height\n52.5,13.4,GMT,38\n\na,b,c\n" + BODY, {}, ["a", "b", "c"]),
+        (
+            f"name,a,b,c\n{FRAME.rename('n{}'.format).to_csv(header=False)}\nMin,1,1,1\nMax,9,9,9\nSD,2,2,2\n",
+            {},
+            ["a", "b", "c"],
+        ),
+    ],
+    ids=["NOAA", "QIIME", "Qualtrics", "SurveyMonkey", "Open-Meteo", "summary"],
+)
+def test_the_first_suggestions_lead_to_the_table(client, text, options, features):
+    for _ in range(3):
+        if (response := client.send_table("/fit", text, return_scores=True, **options)).is_error:
+            suggestion = response.json()["suggestions"][0]
+            options = options | {suggestion["option"]: suggestion["value"]}
+    assert ok(response)["features"] == features
+    assert_close(ok(response)["scores"], SCORES)
+
+
+@pytest.mark.parametrize("labels", [["Min", "Max"] * 6, [*"abcdefghijk", "Max"]])
+def test_rows_may_be_called_min_or_max(client, labels):
+    assert client.fit(first("kind", labels).to_csv(index=False))["n_samples"] == len(ROWS)
+
+
+def test_measurements_in_text_are_not_dropped_without_a_word(client):
+    for form in each_format(first("weight", [f"{x + 0.01:.2f} kg" for x in ROWS[:, 0]])):
+        assert "'weight'" in warning(client.fit(*form), "numbers_as_text")
+        assert not client.fit(*form, exclude=["weight"])["warnings"]
+    nested = pa.table(FRAME).append_column("place", [[{"x": 1.5, "y": 2.5}] * len(ROWS)])
+    assert "'place'" in warning(client.fit(parquet(nested), PARQUET), "numbers_as_text")
+    lead = first("lead", [1.5, 2.5, *(f"<0.{number}" for number in range(10, 20))])
+    refused(client.send_table("/fit", lead.to_csv(index=False)), 422, "'<0.10'", "na_values")
+
+
+def test_codes_of_common_tools_are_left_out_or_doubted(client):
+    logged = first("RECORD", COUNTER + 5000).assign(FIPS=SCATTERED, IID=SCATTERED, yyyymm=COUNTER + 200_000)
+    summary = client.fit(logged.to_csv(index=False))
+    assert reasons(summary) == {"RECORD": "row labels"}
+    assert all(name in warning(summary, "doubtful_feature") for name in ("FIPS", "IID", "yyyymm"))
+    proteins = genes(Peptides=[5, 2, 4], Score=[12.1, 8.5, 10.2]).to_csv(index=False)
+    assert "'Peptides', 'Score'" in warning(client.fit(proteins, transpose=True), "doubtful_sample").replace(
+        " and", ","
+    )
+    otus = genes(taxonomy=["Bacteria"] * 3).assign(Geneid=[7, 91, 40]).rename(columns={"Geneid": "#OTU ID"})
+    assert client.fit(otus.to_csv(index=False), transpose=True)["features"] == ["7", "91", "40"]
+    refused(client.send_table("/fit", FRAME.to_json(orient="table"), "application/json"), 422, 'orient="split"')
+
+
 def test_suggested_markers_add_up(client):
     text = FRAME.astype(object).assign(a=["ND", "ND", *ROWS[2:, 0]], b=[*ROWS[2:, 1], "BDL", "BDL"]).to_csv(index=False)
     options = {"missing": "drop"}

@@ -82,7 +82,9 @@ _OF_A_QUANTITY = r"([mcnuµμ]m|in|inch|inches|ft|mils?|[mnpuµμ] ?a|amps?|min|
 _PERIOD = r"day|week|month"
 
 _ROW_COUNTER = Rule(
-    "row counter", rf"({_ROW} ?)?{_NUMBER}|row|obs|serial|idx|index|c0|unnamed \d+|index level \d+", _count_rows
+    "row counter",
+    rf"({_ROW} ?)?{_NUMBER}|row|obs|record|rec ?no|serial|idx|index|c0|unnamed \d+|index level \d+",
+    _count_rows,
 )
 LEFT_OUT = (
     Rule("identifier", rf"(?!(is|has) )(.+ )?(id|uuid|guid|{_IDENTIFIED}id)", _whole),
@@ -93,27 +95,35 @@ LEFT_OUT = (
     Rule("date", r"t|ts|epoch|(unix |epoch |event )?time|created|updated", _epoch_times),
 )
 DOUBTFUL = (
-    Rule("a year or a date", rf"(.+ )?(year|yr|month|{_DATE})|{_DATE} .+", _whole),
+    Rule("a year or a date", rf"(.+ )?(year|yr|month|yyyymm(dd)?|{_DATE})|{_DATE} .+", _whole),
     Rule("a date", rf"{_PERIOD}|created|updated", _dates),
     Rule("a time", r".+ (time|at)|time .+", _epoch_times),
-    Rule("a code", r"(.+ )?(class|label|category|type|group|cluster|species|target|code|zip|zipcode|postcode)", _whole),
+    Rule(
+        "a code",
+        r"(.+ )?(class|label|category|type|group|cluster|species|target|code|zip|zipcode|postcode|fips)",
+        _whole,
+    ),
     Rule("a serial number", rf"(.+ )?({_NUMBER}|serial|key|index|idx)|c0", _all_differ),
+    Rule("an identifier", r"#?([fipu]|geo)id", _whole),
     Rule("an identifier", rf"id (.+ )?\( (?!(.|{_OF_A_QUANTITY})$).+", _all_differ),
 )
 
 # Where the samples are columns, a sample may have any name, such as ID_A. So far fewer names leave a column out.
 _VARIABLE = r"(gene|probe|protein|transcript|entrez|otu|feature|variable|wavelength|wavenumber|nm|m z)"
-_VARIABLE_NAME = rf"{_VARIABLE}s?( ?id| name| symbol|( \()? nm)?"
+_VARIABLE_NAME = rf"#?{_VARIABLE}s?( ?id| name| symbol|( \()? nm)?"
 _CATALOGUED = rf"({_VARIABLE}|probe ?set|hgnc|ncbi|tax|taxon|taxonomy|compound|metabolite|peptide|peak|snp|marker)"
 _AXIS = (
     r"(wave ?length|wave ?number|(raman|chemical) shift|shift|ppm|nm|cm ?[1¹]|1 cm|m ?z|mass|rt|ret(ention)? time|time"
     r"|energy|ev|frequency|freq|hz|(2|two) ?theta|2θ|angle|channel)( \(.*| nm| ppm| cm 1| min| s| ev| hz| da)?"
 )
-_NAMES_OF_ROWS = Rule("identifier", rf"(.+ )?{_CATALOGUED} ?id|entrez( gene)?|id (ref|{_CATALOGUED})", _whole)
+_NAMES_OF_ROWS = Rule("identifier", rf"(.+ |#)?{_CATALOGUED} ?id|entrez( gene)?|id (ref|{_CATALOGUED})", _whole)
 # Beside a chromosome, as featureCounts and BED files have them.
 _COORDINATE = Rule("coordinate", r"(chrom |gene |tx )?(start|end|stop|length|width|pos|position)|strand", _whole)
 _CHROMOSOME = Rule("coordinate", r"#? ?(chr|chrom|chromosome|seq ?names?)", _whole)
-_DESCRIPTION = r"(gene |transcript |effective )?length|start|end|base mean|ave expr|log ?2? ?(fc|fold change)|p ?adj"
+_DESCRIPTION = (
+    r"(gene |transcript |effective |sequence )?length|start|end|base mean|ave expr|log ?2? ?(fc|fold change)"
+    r"|p ?adj|[pq] ?value|score|(.+ )?peptides|(mol|molecular) weight.*|(.+ )?coverage.*"
+)
 _may_describe = re.compile(_DESCRIPTION).fullmatch
 _names_variables = re.compile(_VARIABLE_NAME).fullmatch
 _names_axis = re.compile(_AXIS).fullmatch
@@ -141,7 +151,7 @@ def suspect(table: Table, first: Piece, features: Sequence[int]) -> dict[int, st
     """The features that cannot be told from measurements, each with what else it might be."""
     codes = _like_codes(first, table.open_to_doubt(features))
     doubts = {j: "a time" for j in _like_times(first, codes) if _epoch_times(_values(first, j))}
-    for position in {0, table.width - 1}.intersection(codes):
+    for position in {*features[:1], table.width - 1}.intersection(codes):
         if doubt := _doubt_by_place(table, position, _values(first, position), 2 * len(codes) < len(features)):
             doubts[position] = doubt
     named = [j for j in codes if _may_be_doubtful(_words(table.names[j]))] if table.names else []

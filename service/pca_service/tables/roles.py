@@ -8,7 +8,7 @@ from pca_service.errors import AmbiguousFile, InvalidTable, quote, quote_some, s
 from pca_service.findings import FitWarning, IgnoredColumn
 from pca_service.schemas.table_options import ColumnOptions
 from pca_service.suggestions import suggest
-from pca_service.tables.cells import looks_like_date
+from pca_service.tables.cells import hides_number, looks_like_date
 from pca_service.tables.columns import Columns
 from pca_service.tables.labels import candidates, label_columns
 from pca_service.tables.missing import find_sentinels, mark_missing
@@ -54,6 +54,8 @@ class Roles:
         columns = self._describe(positions, reasons)
         if self._options.features is None:
             warnings += self._doubts(positions[: len(columns.features)])
+        if self._options.features is None and (detail := self._doubt_about_text(tally, reasons)):
+            warnings.append(FitWarning(code="numbers_as_text", detail=detail))
         if self._options.transpose and self._table.matrix is None and (detail := self._doubt_about_samples()):
             warnings.append(FitWarning(code="doubtful_sample", detail=detail))
         if not self._options.transpose and 0 in reasons and names_variables(self._table):
@@ -130,7 +132,10 @@ class Roles:
     def _duplicate(self, name: str) -> InvalidTable:
         if self._options.transpose:
             return duplicate(name, "Or take the names from another column with index_column, or name it in exclude.")
-        advice = "If the header takes two lines, skip_rows=1 leaves out the first."
+        advice = (
+            "If the header takes two lines, skip_rows=1 leaves out the first. "
+            "If no line names the columns, skip them all and give header=false."
+        )
         return duplicate(name, advice if self._table.is_text_file else "")
 
     def _check_sentinels(self, tally: Tally, positions: list[int]) -> Iterator[FitWarning]:
@@ -149,6 +154,15 @@ class Roles:
                 suggestions=suggest("na_values", codes, ["NA"]),
             )
         yield FitWarning(code="possible_sentinel", detail=detail)
+
+    def _doubt_about_text(self, tally: Tally, reasons: dict[int, str]) -> str | None:
+        found = (j for j, why in reasons.items() if why == "text" and all(map(hides_number, tally.words[j])))
+        if names := list(map(self._table.name, sorted(found))):
+            return (
+                f"Left out as text, though {quote_some(names)} may hold measurements. To use such a column, send "
+                "plain numbers. To leave it out without this warning, name it in exclude."
+            )
+        return None
 
     def _doubt_about_samples(self) -> str | None:
         table = self._table

@@ -172,9 +172,11 @@ class Selection:
                 is_one_word = all(each == cell for each in cells)  # or marking it would only bring up the next
                 return (f"{advice} {if_marker}", suggestions) if is_one_word else (advice, [])
             if table.is_text_file and piece.line and table.names and table.set_aside is None and first_row + row == 0:
-                above = piece.line(row) - 1
-                if_marker += f" For a units row give skip_after_header=1, and for a two-row header skip_rows={above}."
-                suggestions += suggest("skip_after_header", 1) + suggest("skip_rows", above)
+                notes, above = table.skipped_notes + 1, piece.line(row) - 1
+                if_marker += f" For a units row give skip_after_header={notes}"
+                if_marker += "." if table.skipped_notes else f", and for a two-row header skip_rows={above}."
+                suggestions += suggest("skip_after_header", notes)
+                suggestions += [] if table.skipped_notes else suggest("skip_rows", above)
             return f"{if_marker} If not, {otherwise}", suggestions
         if isinstance(cell, StrayCell) and not looks_like_vector(text):
             return f"The column holds lists, which must be equally long. {if_marker} If not, {otherwise}", suggestions

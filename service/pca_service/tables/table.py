@@ -124,6 +124,8 @@ class Table:
     """Text is an error here, never a text column."""
     is_text_file: bool = False
     """The format has no null of its own, so a number may stand for one."""
+    skipped_notes: int = 0
+    """How many rows under a text file's header were left out on request."""
     set_aside: dict[str, str] | None = None
     """If the table was transposed: the file's columns that did not become rows, each with the reason."""
     matrix: Rows | None = None

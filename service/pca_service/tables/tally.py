@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pca_core.arrays import Array
 from pca_core.sparse import SparseRows
+from pca_service.tables.cells import hides_number
 from pca_service.tables.grid import CellGrid, by_rows
 from pca_service.tables.missing import as_numbers, lowest_two, mark_missing, merge_lowest
 from pca_service.tables.table import CellKind, CellKinds, Column, Piece, Table
@@ -103,10 +104,10 @@ class Tally:
         return np.flatnonzero(self.counts.sum(axis=0) == self.counts[CellKind.MISSING]).tolist()
 
     def text(self) -> list[int]:
-        """Numbers among one or two repeated words are not text: they are measurements with a marker for gaps."""
+        """Numbers among one or two repeated words are measurements, not text. So are those among `<0.01` and such."""
         is_text = _is_text(self.counts)
         for position in np.flatnonzero(is_text & (self.counts[CellKind.NUMBER] > 1)).tolist():
-            is_text[position] = not self._has_markers(position)
+            is_text[position] = not (self._has_markers(position) or all(map(hides_number, self.words[position])))
         return np.flatnonzero(is_text).tolist()
 
     def prose(self) -> list[int]:

@@ -54,6 +54,8 @@ def parse(body: Body, limits: Limits) -> tuple[dict[str, Any], Table | None]:
         if fields and all(isinstance(value, dict) for value in fields.values()):
             raise InvalidTable(f"The JSON is an object of objects, which could be columns or rows. {_PANDAS_ADVICE}")
         return fields, None
+    if isinstance(fields.get("schema"), dict):
+        raise InvalidTable(f"The JSON has a schema, which is not read. {_PANDAS_ADVICE}")
     data, columns, index = fields.pop("data"), fields.pop("columns", None), fields.pop("index", None)
     if not isinstance(data, list):
         raise InvalidTable(f"data must be a list of rows or of records, not {quote(data)}. {_PANDAS_ADVICE}")

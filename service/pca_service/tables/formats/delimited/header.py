@@ -60,6 +60,8 @@ def _is_title(row: Row, top: Row, below: Row, has_gap: bool, top_has_gap: bool) 
     is_sparse = _SPARSE_TITLE * len(title) <= len(top)
     if not (has_gap or is_sparse or len(title) == 1 or title[0].startswith("#")):
         return False
+    if title[0][0] == top[0][0] == "#" and len(title) == len(top) == len(below):
+        return False  # names above their units, as in NOAA's and QIIME's files
     has_names = all(map(is_text, top)) or (is_text(top[0]) and counts_up(top, [below]))
     if title[0].startswith("#") and (has_names or len(title) != len(top)):
         return True
@@ -167,9 +169,9 @@ def refuse_notes(rows: list[Row], line: int, header_line: int, markers: Collecti
         )
 
 
-def column_names(header: Row, below: list[Row], *, may_be_split: bool) -> list[str]:
+def column_names(header: Row, notes: list[Row], below: list[Row], *, may_be_split: bool) -> list[str]:
     """`may_be_split` says that an extra cell in each row could be a number cut at its comma."""
-    names = header[: filled_width(header)]
+    names = header[: max(map(filled_width, [header, *notes]))]
     while len(names) < len(header) and below and all(map(is_text, column(below, len(names)))):
         names.append("")  # labels at the right, with no name above them
     if _lacks_corner(header, below, may_be_split):

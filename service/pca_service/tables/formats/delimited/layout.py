@@ -31,8 +31,9 @@ class Layout:
     """More than `width` if lines end in a separator."""
     start: int
     end: int
+    skipped_notes: int
     skipped_footer: int
-    """The lines that `skip_footer` has left out already, which advice to give it must count too."""
+    """What `skip_after_header` and `skip_footer` have left out already, which advice to give them must count too."""
     sample: list[Row]
     """The first rows of data."""
     keeps_bare_rows: bool
@@ -74,7 +75,7 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
     if has_header:
         is_quoted = body.read(data_start, data_start + 1) == b'"'
         may_be_split = not is_quoted and (delimiter == "," or 1 in (len(data), len(rows[0])))
-        names = header.column_names(rows[0], data, may_be_split=may_be_split)
+        names = header.column_names(rows[0], rows[1:skipped], data, may_be_split=may_be_split)
     width = len(names) if has_header else _headerless_width(body, data_start, end, delimiter, data)
     limits.check_width(width)
     if has_header and keeps_bare_rows:  # those right under the header count too
@@ -88,6 +89,7 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
         cells_per_line=max(width, len(data[0])),
         start=data_start,
         end=end,
+        skipped_notes=notes,
         skipped_footer=options.skip_footer or 0,
         sample=data,
         keeps_bare_rows=keeps_bare_rows,

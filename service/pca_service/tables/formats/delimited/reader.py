@@ -19,6 +19,7 @@ from pca_service.tables.cells import looks_like_vector
 from pca_service.tables.formats.delimited import lines, totals
 from pca_service.tables.formats.delimited.held import HeldPieces
 from pca_service.tables.formats.delimited.layout import Layout, detect
+from pca_service.tables.formats.delimited.sample import is_number, is_text
 from pca_service.tables.formats.plain_matrix import RUN_BYTES, plain_matrix
 from pca_service.tables.table import Piece, Pieces, Table
 from pca_service.tables.vectors import expand_vectors, vector_lengths
@@ -29,6 +30,7 @@ BULK_BYTES = 1 << 23
 _BULK_PAYS_BYTES, _BULK_PAYS_WIDTH = BULK_BYTES, 1000
 # A column with anything but numbers costs about as much in each piece as this many bytes do to parse.
 _CAREFUL_BYTES_PER_COLUMN = 512
+_FEWEST_ROWS = 2  # that can be fitted
 
 
 def read(body: Body, options: TableOptions, limits: Limits) -> Table:
@@ -51,6 +53,7 @@ def read(body: Body, options: TableOptions, limits: Limits) -> Table:
 
 def as_table(layout: Layout, pieces: Pieces, limits: Limits, sent_bytes: int) -> Table:
     table = Table(layout.names, layout.width, pieces, is_text_file=True, sent_bytes=sent_bytes)
+    table.skipped_notes = layout.skipped_notes
     return expand_vectors(table, vector_lengths(_bracketed_cells(layout)), limits)
 
 
@@ -118,7 +121,7 @@ class Pass:
                 if (is_blank := lines.is_blank(row)) and not layout.is_row(row):
                     continue
                 if len(row) != width and (len(row) < width or not lines.is_blank(row[width:])):
-                    raise self._ragged(len(row), self._rows + len(bare), lines.after_lines(self._body, begin, before))
+                    raise self._ragged(row, self._rows + len(bare), lines.after_lines(self._body, begin, before))
                 cells += row[:width]
                 bare.append(is_blank)
             if cells:
@@ -138,14 +141,17 @@ class Pass:
         self._rows += len(piece.numbers)
         yield piece
 
-    def _ragged(self, found: int, row: int, start: int) -> InvalidTable:
-        width, line = self._layout.width, line_at(self._body, start)
+    def _ragged(self, cells: list[str], row: int, start: int) -> InvalidTable:
+        found, width, line = len(cells), self._layout.width, line_at(self._body, start)
         suggestions = []
         if found > width:
             advice = (
                 "Quote any cell that holds the separator, such as a number with a thousands separator or decimal "
                 "comma. The header needs a name for every column; if the first line is a title, give skip_rows."
             )
+        elif row < _FEWEST_ROWS and self._starts_table(found):
+            advice = "If the lines above are not part of the table, give skip_rows."
+            suggestions = suggest("skip_rows", line - 1) if all(map(is_text, cells)) else []
         elif footer := self._footer_from(start):
             advice = f"The file may be truncated. If notes under the table begin there, give skip_footer={footer}."
             suggestions = suggest("skip_footer", footer)
@@ -156,6 +162,11 @@ class Pass:
             suggestions += suggest("delimiter", " ")
         detail = f"Row {row} (line {line}) has {found} cells, but the table has {width}. {advice}"
         return InvalidTable(detail, row=row, suggestions=suggestions or None)
+
+    def _starts_table(self, width: int) -> bool:
+        """Whether most of the first rows are this wide, and have numbers."""
+        sample = self._layout.sample
+        return sum(len(row) == width and any(map(is_number, row)) for row in sample) > max(1, len(sample) / 2)
 
     def _footer_from(self, start: int) -> int | None:
         """The `skip_footer` that ends the table here, unless that would lose a whole row."""

@@ -21,6 +21,8 @@ _COMPARED_ROWS = 100
 ROWS_CONSULTED = _LAST_ROWS + _COMPARED_ROWS
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totaal|totale|somme)(:?|\b(?P<more>.{1,20}))", re.I)
 _MEAN = re.compile(r"(mean|average|avg|mittelwert|moyenne):?", re.I)
+# One of these may be a name, as Max is, but two in the last rows are a summary.
+_STATISTIC = re.compile(r"(min(imum)?|max(imum)?|median|mean|average|count|sd|std|std?\.? ?dev|variance):?", re.I)
 
 
 @dataclass
@@ -59,13 +61,17 @@ def refuse_totals(
         yield piece
     whole = known or seen
     sums, count = whole.values, whole.count
+    statistics = 0
     found = None  # the highest such row, so that one skip_footer is enough
     for footer, (piece, row) in enumerate(reversed(tail), 1):
         if not (piece.columns or even_unlabelled) or count - footer < 2:
             break
         sums = _less(sums, piece.numbers[row])
         by_sums_alone = even_unlabelled and (footer == 1 or count > _MANY_ROWS)
-        if piece.line and _sums_up(piece, row, sums, count - footer, by_sums_alone):
+        statistics += (is_statistic := _is_statistic(piece, row))
+        if piece.line and (
+            (is_statistic and statistics > 1) or _sums_up(piece, row, sums, count - footer, by_sums_alone)
+        ):
             skip = skipped_footer + footer
             or_keep = "" if skipped_footer else ", or skip_footer=0 if they are data"
             found = AmbiguousFile(
@@ -76,6 +82,13 @@ def refuse_totals(
             )
     if found:
         raise found
+
+
+def _is_statistic(piece: Piece, row: int) -> bool:
+    """By a label that the rows above do not have too, as those of daily minima and maxima would."""
+    labels = set(filter(_STATISTIC.fullmatch, map(str, odd_cells(piece, row))))
+    above = range(max(0, row - _COMPARED_ROWS), row)
+    return bool(labels) and all(labels.isdisjoint(map(str, odd_cells(piece, each))) for each in above)
 
 
 @np.errstate(all="ignore")
