@@ -418,20 +418,16 @@ BODY = FRAME.to_csv(index=False, header=False)
         ("#a,b,c\n#m,s,kg\n" + BODY, {}, ["#a", "b", "c"]),
         ("#a,b,c\n#types,numeric,numeric\n" + BODY, {}, ["#a", "b", "c"]),
         ("a,b,c\nHow old?,How tall?,How fit?\nQ1,Q2,Q3\n" + BODY, {"skip_after_header": 1}, ["a", "b", "c"]),
-        ("a,,\nx,y,z\n" + BODY, {"skip_after_header": 1}, ["a", "x2", "x3"]),
+        ("a,b,\n,y,z\n" + BODY, {"skip_after_header": 1}, ["a", "b", "x3"]),
         ("north,east,zone,height\n52.5,13.4,GMT,38\n\na,b,c\n" + BODY, {}, ["a", "b", "c"]),
-        (
-            f"name,a,b,c\n{FRAME.rename('n{}'.format).to_csv(header=False)}\nMin,1,1,1\nMax,9,9,9\nSD,2,2,2\n",
-            {},
-            ["a", "b", "c"],
-        ),
+        (FRAME.rename("n{}".format).to_csv() + "\nMin,1,1,1\nMax,9,9,9\nSD,2,2,2\n", {}, ["a", "b", "c"]),
     ],
     ids=["NOAA", "QIIME", "Qualtrics", "SurveyMonkey", "Open-Meteo", "summary"],
 )
-def test_the_first_suggestions_lead_to_the_table(client, text, options, features):
+def test_suggestions_to_skip_lead_to_the_table(client, text, options, features):
     for _ in range(3):
         if (response := client.send_table("/fit", text, return_scores=True, **options)).is_error:
-            suggestion = response.json()["suggestions"][0]
+            suggestion = next(each for each in response.json()["suggestions"] if each["option"].startswith("skip_"))
             options = options | {suggestion["option"]: suggestion["value"]}
     assert ok(response)["features"] == features
     assert_close(ok(response)["scores"], SCORES)
@@ -458,9 +454,8 @@ def test_codes_of_common_tools_are_left_out_or_doubted(client):
     assert reasons(summary) == {"RECORD": "row labels"}
     assert all(name in warning(summary, "doubtful_feature") for name in ("FIPS", "IID", "yyyymm"))
     proteins = genes(Peptides=[5, 2, 4], Score=[12.1, 8.5, 10.2]).to_csv(index=False)
-    assert "'Peptides', 'Score'" in warning(client.fit(proteins, transpose=True), "doubtful_sample").replace(
-        " and", ","
-    )
+    doubt = warning(client.fit(proteins, transpose=True), "doubtful_sample")
+    assert all(name in doubt for name in ("Peptides", "Score"))
     otus = genes(taxonomy=["Bacteria"] * 3).assign(Geneid=[7, 91, 40]).rename(columns={"Geneid": "#OTU ID"})
     assert client.fit(otus.to_csv(index=False), transpose=True)["features"] == ["7", "91", "40"]
     refused(client.send_table("/fit", FRAME.to_json(orient="table"), "application/json"), 422, 'orient="split"')

@@ -12,13 +12,12 @@ from itertools import cycle, islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
-from pca_core import PcaError
-from pca_core.interruption import checkpoint, on_checkpoint
-from pca_core.row_blocks import Blocks, RowBlock
-from pca_core.sparse import stack_rows
-from pca_service.errors import ServiceError, Unavailable
+from pca_core.interruption import checkpoint
+from pca_core.row_blocks import Blocks
+from pca_service.errors import Unavailable
 from pca_service.jobs.executors import POLL_SECONDS, ReadPart, Report
 from pca_service.jobs.parts import Part
+from pca_service.jobs.tasks import as_block, attempt, first_error, is_running, itself
 
 T = TypeVar("T")
 
@@ -65,7 +64,7 @@ class Cluster:
         self, parts: Sequence[Part], read: ReadPart, pool: ThreadPoolExecutor, *, bounds: bool
     ) -> Iterator[Blocks]:
         with _connected(self._address) as link:
-            yield _OnWorkers(link, [link.submit(_as_block, read, part, bounds) for part in parts])
+            yield _OnWorkers(link, [link.submit(as_block, read, part, bounds) for part in parts])
 
 
 class _Link:
@@ -77,7 +76,7 @@ class _Link:
 
     def submit(self, step: Callable[..., object], *inputs: object) -> Any:
         """It goes ahead of any parts that wait, so that their results are added up and dropped as they come."""
-        return self._client.submit(_attempt, step, *inputs, pure=False, priority=1)
+        return self._client.submit(attempt, step, *inputs, pure=False, priority=1)
 
     def submit_for_each(self, step: Callable[[Part], object], parts: Sequence[Part]) -> list[Any]:
         """A step may hold a model, so it is sent once. As a task, it outlives the worker that has it.
@@ -85,8 +84,8 @@ class _Link:
         Left alone, the parts would all wait for that worker. Dask deals out only a large group of tasks with a name of
         its own, so a few parts are dealt out here.
         """
-        shared = self._client.submit(partial(_itself, step), key=f"step-{uuid4()}")
-        run = partial(_attempt, operator.call)
+        shared = self._client.submit(partial(itself, step), key=f"step-{uuid4()}")
+        run = partial(attempt, operator.call)
         threads = self._wait_for(self._client.nthreads(), checkpoint)
         turns = sorted((turn, worker) for worker, count in threads.items() for turn in range(count))
         if len(parts) > _FEW_PARTS_PER_THREAD * len(turns):
@@ -98,7 +97,7 @@ class _Link:
 
     def results(self, tasks: list[Any], meanwhile: Callable[[], None]) -> list[Any]:
         results = list(self._wait_for(self._client.gather(tasks, asynchronous=True), meanwhile))
-        if refusal := _first_error(results):
+        if refusal := first_error(results):
             raise refusal
         return results
 
@@ -108,7 +107,7 @@ class _Link:
         async def until_stopped() -> None:
             await self._client.cancel(tasks)
             keys = {task.key for task in tasks}
-            while any((await self._client.run(_is_running, keys, on_error="ignore")).values()):
+            while any((await self._client.run(is_running, keys, on_error="ignore")).values()):
                 await asyncio.sleep(POLL_SECONDS)
 
         if not self._trouble.done():
@@ -192,37 +191,3 @@ def _progress(tasks: list[Any], parts: Sequence[Part], report: Report) -> Callab
         report(1 - sum(part.size for part in pending.values()) / whole)
 
     return look
-
-
-def _itself(value: T) -> T:
-    return value
-
-
-def _attempt(step: Callable[..., object], *inputs: object) -> object:
-    """A refusal travels as a value: raised, it would put the cells that it quotes in the cluster's logs."""
-    on_checkpoint.set(_stop_if_cancelled)
-    try:
-        return _first_error(inputs) or step(*inputs)
-    except (ServiceError, PcaError) as refusal:
-        return refusal
-
-
-def _stop_if_cancelled() -> None:
-    """Dask only notes that a running task is no longer wanted, and would let it wait out a store's outage."""
-    import distributed
-
-    worker = distributed.get_worker()
-    if worker.state.tasks[worker.get_current_task()].state == "cancelled":
-        raise distributed.Reschedule  # which runs it again only if it is wanted again
-
-
-def _is_running(keys: set[str], dask_worker: Any) -> bool:
-    return any(task.key in keys for task in dask_worker.state.executing)
-
-
-def _first_error(values: Iterable[object]) -> Exception | None:
-    return next((value for value in values if isinstance(value, Exception)), None)
-
-
-def _as_block(read: ReadPart, part: Part, bounds: bool) -> RowBlock:
-    return RowBlock(stack_rows(list(read(part))), bounds=bounds)

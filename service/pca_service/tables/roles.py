@@ -13,8 +13,9 @@ from pca_service.tables.columns import Columns
 from pca_service.tables.labels import candidates, label_columns
 from pca_service.tables.missing import find_sentinels, mark_missing
 from pca_service.tables.names import Names, duplicate
-from pca_service.tables.role_rules import names_variables, recognise, suspect, suspect_samples
+from pca_service.tables.role_rules import recognise, suspect
 from pca_service.tables.rows import feature_positions
+from pca_service.tables.sample_rules import names_variables, suspect_samples
 from pca_service.tables.sparse import require_width
 from pca_service.tables.table import Piece, Table
 from pca_service.tables.tally import Tally

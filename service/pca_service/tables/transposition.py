@@ -17,7 +17,7 @@ from pca_service.suggestions import suggest
 from pca_service.tables import sparse
 from pca_service.tables.grid import CellGrid
 from pca_service.tables.labels import label_columns
-from pca_service.tables.role_rules import describe_variables, is_sorted_alone, names_variables
+from pca_service.tables.sample_rules import describe_variables, is_sorted_alone, names_variables
 from pca_service.tables.table import CellKind, Column, Piece, Table
 from pca_service.tables.tally import Tally
 

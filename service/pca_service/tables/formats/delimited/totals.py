@@ -68,10 +68,10 @@ def refuse_totals(
             break
         sums = _less(sums, piece.numbers[row])
         by_sums_alone = even_unlabelled and (footer == 1 or count > _MANY_ROWS)
-        statistics += (is_statistic := _is_statistic(piece, row))
-        if piece.line and (
-            (is_statistic and statistics > 1) or _sums_up(piece, row, sums, count - footer, by_sums_alone)
-        ):
+        is_statistic = _is_statistic(piece, row)
+        statistics += is_statistic
+        is_summary = is_statistic and statistics > 1
+        if piece.line and (is_summary or _sums_up(piece, row, sums, count - footer, by_sums_alone)):
             skip = skipped_footer + footer
             or_keep = "" if skipped_footer else ", or skip_footer=0 if they are data"
             found = AmbiguousFile(
