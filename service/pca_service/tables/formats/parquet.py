@@ -121,9 +121,10 @@ def _measure(metadata: Any, chosen: Sequence[int], body: Body, limits: Limits) -
             decoded += max(8, leaf.length) * sum(group.column(j).num_values for group in groups)
         if leaf.physical_type == "BYTE_ARRAY":
             chunks = [group.column(j) for group in groups]
-            if any("DELTA" in encoding for chunk in chunks for encoding in chunk.encodings):
+            encodings = "".join(encoding for chunk in chunks for encoding in chunk.encodings)
+            if "DELTA" in encodings:
                 longest_row += max(chunk.total_uncompressed_size for chunk in chunks)
-            else:
+            elif "DICTIONARY" in encodings:
                 repeated.append(leaf.path)
     limits.check_expansion(decoded, body.size)
     return max(_FEWEST_BATCH_ROWS, _BATCH_BYTES // longest_row), repeated
