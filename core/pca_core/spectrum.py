@@ -90,9 +90,9 @@ class Spectrum:
         return np.asarray(np.maximum(values, EPSILON * values[0]))
 
     def _over_residual_noise(self, squares: Array, variances: Array) -> Array:
-        """In a truncated model, all that the components leave of a feature stands in for the rest as one more.
+        """In a truncated model, what is left of a feature's variance counts as one more component in that inverse.
 
-        The unit is the mean eigenvalue that was left out.
+        The result is in units of the mean eigenvalue that was left out.
         """
         unexplained = np.maximum(variances / self.total - self.ratios @ squares, EPSILON * variances / self.total)
         left_out = np.maximum(1 - squares.sum(axis=0), EPSILON)

@@ -122,7 +122,8 @@ def _row_set(moments: _Taken, plan: Plan, result: Scan, columns: Columns, warnin
 
 
 def _some_values(piece: Piece, positions: list[int], steps: Sequence[Step], n_features: int) -> list[float]:
-    row = piece.numbers[np.isfinite(piece.numbers).argmax(axis=0)[positions], positions]
+    numbers = piece.numbers[:, positions]
+    row = numbers[np.isfinite(numbers).argmax(axis=0), range(len(positions))]
     with contextlib.suppress(RefusedRow), np.errstate(invalid="ignore"):  # the scan will name the row
         row[None, :n_features] = preprocess(row[None, :n_features], steps)
     values: list[float] = np.nan_to_num(row).tolist()
