@@ -35,7 +35,7 @@ looks_numeric = re.compile(f"{_ANY_NUMBER}|{_VECTOR}", re.IGNORECASE).fullmatch
 looks_like_vector = re.compile(_VECTOR, re.IGNORECASE).fullmatch
 looks_like_date = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-./]\d\d?[-./]\d\d").match
 # Text such as `<0.01`, `70.5 kg` and `10.2 p`, or what stands for an Arrow struct with fractions in it.
-hides_number = re.compile(r"[<>≤≥] ?-?\d*[.,]\d+|-?\d*[.,]\d+ ?[^\d\s.,]{1,8}|<struct<.*(double|float).*").fullmatch
+hides_number = re.compile(r"[<>≤≥] ?-?\d*[.,]\d+|-?\d*[.,]\d+ ?[^\d\s.,]{1,8}|<struct<(?=.*(double|float)).*").fullmatch
 
 _NOT_TEXT = "|".join([_ANY_NUMBER, _VECTOR, *map(re.escape, MISSING), *_BOOLEANS])
 # Most words are ruled out by their first letter, which is not that of false, inf, null or true.

@@ -55,7 +55,9 @@ def vector_names(names: Sequence[str], lengths: Mapping[int, int]) -> list[str]:
 
 def unspread(names: Sequence[str], lengths: Mapping[str, int]) -> dict[int, int]:
     """Of these vectors, those that stand among the names as one column, by position."""
-    return {names.index(name): n for name, n in lengths.items() if name in names and f"{name}[0]" not in names}
+    present = set(names)
+    found = {name for name in present.intersection(lengths) if f"{name}[0]" not in present}
+    return {position: lengths[name] for position, name in enumerate(names) if name in found} if found else {}
 
 
 def expecting_vectors(table: Table, lengths: Mapping[str, int], limits: Limits) -> Table:
