@@ -433,6 +433,15 @@ def test_suggestions_to_skip_lead_to_the_table(client, text, options, features):
     assert_close(ok(response)["scores"], SCORES)
 
 
+def test_a_header_that_passes_for_a_title_loses_no_row(client):
+    text = "Question,,\na,b,c\n" + BODY
+    as_data, as_note = refused(client.send_table("/fit", text, skip_after_header=1), 422, "line 3")["suggestions"]
+    for suggestion, count in [(as_data, len(ROWS)), (as_note, len(ROWS) - 1)]:
+        options = {"skip_after_header": 1} | {suggestion["option"]: suggestion["value"]}
+        assert client.fit(text, **options)["n_samples"] == count
+    assert client.fit("Title,,\na,b,c\nm,s,kg\n" + BODY, skip_after_header=1)["n_samples"] == len(ROWS)
+
+
 @pytest.mark.parametrize("labels", [["Min", "Max"] * 6, [*"abcdefghijk", "Max"]])
 def test_rows_may_be_called_min_or_max(client, labels):
     assert client.fit(first("kind", labels).to_csv(index=False))["n_samples"] == len(ROWS)

@@ -169,6 +169,17 @@ def refuse_notes(rows: list[Row], line: int, header_line: int, markers: Collecti
         )
 
 
+def refuse_skipped_data(last: Row, below: list[Row], line: int, header_line: int, notes: int) -> None:
+    """If what was taken for a title is the caller's header, the `last` row skipped under it is one too many."""
+    last = last[:SAMPLE_COLUMNS]
+    if numeric(last) and not any(rule(last, below) for rule in _NOT_DATA_TO_FIT):
+        raise AmbiguousFile(
+            f"Line {header_line} was taken for the header, under a title, so line {line} ({quote_some(last, 4)}) would "
+            f"be skipped. Give skip_after_header={notes - 1} if it is data, or skip_rows={header_line - 1} if not.",
+            suggestions=suggest("skip_after_header", notes - 1) + suggest("skip_rows", header_line - 1),
+        )
+
+
 def column_names(header: Row, notes: list[Row], below: list[Row], *, may_be_split: bool) -> list[str]:
     """`may_be_split` says that an extra cell in each row could be a number cut at its comma."""
     names = header[: max(map(filled_width, [header, *notes]))]

@@ -55,7 +55,7 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
     end = _before_footer(body, start, options.delimiter, options.skip_footer or 0)
     head = _head(body, start, end, _FEWEST_SAMPLE_LINES + notes)
     delimiter = options.delimiter or marks.find_delimiter(head)
-    spans, rows = _sample(body, start, head, delimiter, _SAMPLE_ROWS + notes, limits)
+    spans, rows, has_title = _sample(body, start, head, delimiter, _SAMPLE_ROWS + notes, limits)
     first_line, markers = line_at(body, start), options.na_values or ()
     header_line = first_line + spans[0].start
 
@@ -68,6 +68,8 @@ def detect(body: Body, options: TableOptions, limits: Limits) -> Layout:
         raise EmptyTable(f"The file has a header but no rows. {advice}")
     if has_header and options.skip_after_header is None and not options.transpose:
         header.refuse_notes(data, first_line + spans[1].start, header_line, markers, is_fit=is_fit)
+    if has_title and notes:
+        header.refuse_skipped_data(rows[notes], data, first_line + spans[notes].start, header_line, notes)
 
     keeps_bare_rows = not (is_fit or options.transpose)
     data_start = lines.after_lines(body, start, spans[skipped].start)
@@ -114,8 +116,8 @@ def _head(body: Body, start: int, end: int, fewest_lines: int) -> bytes:
 
 def _sample(
     body: Body, start: int, head: bytes, delimiter: str, count: int, limits: Limits
-) -> tuple[list[range], list[Row]]:
-    """The first filled rows under any title, and the lines that each takes, counted from `start`."""
+) -> tuple[list[range], list[Row], bool]:
+    """The lines, counted from `start`, of the first filled rows under any title; those rows; and if there was one."""
     top = head.split(b"\n", count)[:-1] or [head]
     limits.check_width(max(len(line.split()) if delimiter == " " else line.count(delimiter.encode()) for line in top))
     # A title may misuse quotes. The rows are held to the rules when they are read.
@@ -126,7 +128,7 @@ def _sample(
     rows = [list(map(str.strip, row)) for _, row in sample]
     gaps = [later.start > earlier.stop for earlier, later in pairwise(spans)]
     titles = header.count_title_rows([row[:SAMPLE_COLUMNS] for row in rows], gaps)
-    return spans[titles:], rows[titles:]
+    return spans[titles:], rows[titles:], titles > 0
 
 
 def _headerless_width(body: Body, start: int, end: int, delimiter: str, sample: list[Row]) -> int:
