@@ -171,4 +171,4 @@ def test_the_manuals_nginx_configuration_works(deployed, tmp_path):
             with Client(f"http://127.0.0.1:{port}") as client:
                 check_under_root_path(client)
         finally:
-            nginx.terminate()
+            nginx.kill()  # as a single process, it can sleep through a SIGTERM that comes just before it waits
