@@ -7,7 +7,7 @@ from pca_service.operations.fitting.fit import analyse
 from pca_service.operations.fitting.source import TableSource
 from pca_service.operations.recall import choose_by_recall
 from pca_service.registry.stored import StoredModel
-from pca_service.schemas.options import AnalysisOptions, ChoiceOptions, KOptions, SpectrumSource
+from pca_service.schemas.options import AnalysisOptions, ChoiceOptions, SpectrumSource
 from pca_service.schemas.replies import Choice, ExplainedVariance, Recommended
 from pca_service.tables.table import Table
 
@@ -77,8 +77,7 @@ def _spectrum(
             f"Give one of model_id, eigenvalues or (with POST) a table; got {' and '.join(given) or 'none'}."
         )
     if table and isinstance(options, AnalysisOptions):
-        k = options.n_components if isinstance(options, KOptions) else None
-        return analyse(TableSource(table, limits), options, limits, validate=validate, k=k).spectrum
+        return analyse(TableSource(table, limits), options, limits, validate=validate).spectrum
     if unused := sorted(options.model_fields_set.intersection(AnalysisOptions.model_fields)):
         raise InvalidOption(f"{unused[0]} applies to a table, and has no effect with {given[0]}.")
     return stored.model.spectrum if stored else Spectrum.of(options.eigenvalues or [])

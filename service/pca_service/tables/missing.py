@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +55,11 @@ def as_numbers(markers: Sequence[str]) -> list[float]:
             number = float(marker.translate(_TO_PYTHON))
             numbers += [number, float(np.float32(number))]  # -999.9 is another number in a float32 column
     return numbers
+
+
+def are_gaps(values: NDArray[np.floating[Any]], na_values: Sequence[str]) -> NDArray[np.bool]:
+    found: NDArray[np.bool] = np.isnan(values) | np.isin(values, as_numbers(na_values))
+    return found
 
 
 def lowest_two(matrix: Array, least: float) -> Array | None:

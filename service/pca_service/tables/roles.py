@@ -19,6 +19,7 @@ from pca_service.tables.sample_rules import names_variables, suspect_samples
 from pca_service.tables.sparse import require_width
 from pca_service.tables.table import Piece, Table
 from pca_service.tables.tally import Tally
+from pca_service.tables.vectors import vectors_used
 
 # A sparse table can have a million columns that `features` passes over, and each is in every summary.
 _MOST_PASSED_OVER = 10_000
@@ -55,8 +56,7 @@ class Roles:
         columns = self._describe(positions, reasons)
         if self._options.features is None:
             warnings += self._doubts(positions[: len(columns.features)])
-        if self._options.features is None and (detail := self._doubt_about_text(tally, reasons)):
-            warnings.append(FitWarning(code="numbers_as_text", detail=detail))
+            warnings += self._doubts_about_text(tally, reasons)
         if self._options.transpose and self._table.matrix is None and (detail := self._doubt_about_samples()):
             warnings.append(FitWarning(code="doubtful_sample", detail=detail))
         if not self._options.transpose and 0 in reasons and names_variables(self._table):
@@ -109,7 +109,7 @@ class Roles:
         names = [all_names[position].strip() for position in positions]
         if len(set(names)) < len(names):
             raise self._duplicate(Counter(names).most_common(1)[0][0])
-        vectors = dict.fromkeys(name.rpartition("[")[0] for name in names) if table.vectors else {}
+        vectors = vectors_used(table, names)
         target = names.pop() if options.target is not None else None
         if not names:
             left_out = quote_some([f"{shorten(column.name, 40)}: {column.reason}" for column in ignored])
@@ -125,7 +125,7 @@ class Roles:
             index_column=options.index_column,
             ignored=ignored,
             na_values=self.na_values,
-            vectors={name: table.vectors[name] for name in vectors if name in table.vectors},
+            vectors=vectors,
             transposed=options.transpose,
             preprocess=options.preprocess,
         )
@@ -156,14 +156,14 @@ class Roles:
             )
         yield FitWarning(code="possible_sentinel", detail=detail)
 
-    def _doubt_about_text(self, tally: Tally, reasons: dict[int, str]) -> str | None:
+    def _doubts_about_text(self, tally: Tally, reasons: dict[int, str]) -> Iterator[FitWarning]:
         found = (j for j, why in reasons.items() if why == "text" and all(map(hides_number, tally.words[j])))
         if names := list(map(self._table.name, sorted(found))):
-            return (
-                f"Left out as text, though {quote_some(names)} may hold measurements. To use such a column, send "
-                "plain numbers. To leave it out without this warning, name it in exclude."
+            yield FitWarning(
+                code="numbers_as_text",
+                detail=f"Left out as text, though {quote_some(names)} may hold measurements. To use such a column, "
+                "send plain numbers. To leave it out without this warning, name it in exclude.",
             )
-        return None
 
     def _doubt_about_samples(self) -> str | None:
         table = self._table

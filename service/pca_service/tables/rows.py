@@ -187,8 +187,7 @@ def feature_positions(table: Table, columns: Columns, labels: Sequence[int], *, 
     """Where a model's features are in a table, followed by its target if that is wanted."""
     wanted = columns.with_target if with_target else columns.features
     if table.names is not None and columns.named:
-        if table.vectors:
-            require_lengths(table, columns.vectors, wanted, "the model's have")
+        require_lengths(table, columns.vectors, wanted, "the model's have")
         if table.names == wanted:
             return range(table.width)
         return Names(table.names).require(wanted, f"the model needs{_transpose_advice(table, columns)}")

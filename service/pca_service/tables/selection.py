@@ -13,7 +13,7 @@ from pca_service.errors import InvalidCell, quote, shorten
 from pca_service.suggestions import Suggestion, suggest
 from pca_service.tables.cells import TextCells, looks_like_vector
 from pca_service.tables.grid import CellGrid
-from pca_service.tables.missing import as_numbers, mark_missing
+from pca_service.tables.missing import are_gaps, as_numbers, mark_missing
 from pca_service.tables.preprocessing import Preprocessing, as_invalid_cell
 from pca_service.tables.sparse import columns_of, dense_piece, row_of
 from pca_service.tables.table import CellKind, Piece, Table
@@ -103,7 +103,7 @@ class Selection:
             return None
         if not markers and _all_usable(rows.values):
             return rows
-        is_gap = np.isnan(rows.values) | np.isin(rows.values, markers)
+        is_gap = are_gaps(rows.values, self._na_values)
         is_wrong = ~is_gap & (np.abs(rows.values) >= np.float64(LARGEST_VALUE))
         # Only the row at fault is made dense, for `take` to explain.
         for suspects in (is_wrong, is_gap & (rows.columns >= self._may_lack)):
@@ -174,9 +174,11 @@ class Selection:
             if table.is_text_file and piece.line and table.names and table.set_aside is None and first_row + row == 0:
                 notes, above = table.skipped_notes + 1, piece.line(row) - 1
                 if_marker += f" For a units row give skip_after_header={notes}"
-                if_marker += "." if table.skipped_notes else f", and for a two-row header skip_rows={above}."
                 suggestions += suggest("skip_after_header", notes)
-                suggestions += [] if table.skipped_notes else suggest("skip_rows", above)
+                if not table.skipped_notes:
+                    if_marker += f", and for a two-row header skip_rows={above}"
+                    suggestions += suggest("skip_rows", above)
+                if_marker += "."
             return f"{if_marker} If not, {otherwise}", suggestions
         if isinstance(cell, StrayCell) and not looks_like_vector(text):
             return f"The column holds lists, which must be equally long. {if_marker} If not, {otherwise}", suggestions

@@ -11,7 +11,7 @@ from pca_core.arrays import Array
 from pca_core.sparse import SparseRows
 from pca_service.tables.cells import hides_number
 from pca_service.tables.grid import CellGrid, by_rows
-from pca_service.tables.missing import as_numbers, lowest_two, mark_missing, merge_lowest
+from pca_service.tables.missing import are_gaps, lowest_two, mark_missing, merge_lowest
 from pca_service.tables.table import CellKind, CellKinds, Column, Piece, Table
 from pca_service.tables.vectors import StrayCell, vector_lengths
 
@@ -72,7 +72,7 @@ class Tally:
         """For a table whose `matrix` is sparse, or else has no gaps among its features."""
         counts, words = cls.none(table.width).counts, {}
         if isinstance(rows := table.matrix, SparseRows) and (na_values or rows.has_gaps):
-            is_gap = np.isnan(rows.values) | np.isin(rows.values, as_numbers(na_values))
+            is_gap = are_gaps(rows.values, na_values)
             counts[CellKind.MISSING] = np.bincount(rows.columns[is_gap], minlength=table.width)
         counts[CellKind.NUMBER] = (table.n_rows or 0) - counts[CellKind.MISSING]
         for position, column in (table.beside or {}).items():

@@ -62,19 +62,25 @@ def unspread(names: Sequence[str], lengths: Mapping[str, int]) -> dict[int, int]
 
 def expecting_vectors(table: Table, lengths: Mapping[str, int], limits: Limits) -> Table:
     """Spread the columns that are known to hold vectors, though this table's first rows do not show it."""
-    if lengths and table.may_hold_vectors:
+    if lengths.keys() - table.vectors.keys() and table.may_hold_vectors:
         return expand_vectors(table, unspread(table.all_names(), lengths), limits)
     return table
 
 
+def vectors_used(table: Table, names: Iterable[str]) -> dict[str, int]:
+    """Those of the table's vectors that have an entry among these names, each with its length."""
+    stems = (name.rpartition("[")[0] for name in names) if table.vectors else ()
+    return {stem: table.vectors[stem] for stem in stems if stem in table.vectors}
+
+
 def require_lengths(table: Table, lengths: Mapping[str, int], used: Iterable[str], whose: str) -> None:
     """Matched by name alone, a longer vector would lose its last entries without a word."""
-    if others := {name for name, length in table.vectors.items() if lengths.get(name, length) != length}:
-        for name in others.intersection(entry.rpartition("[")[0] for entry in used):
-            raise InvalidTable(
-                f"The vectors in {quote(name)} have {table.vectors[name]:,} entries, but {whose} {lengths[name]:,}.",
-                column=shorten(name),
-            )
+    if table.vectors.items() <= lengths.items():
+        return
+    for name, length in vectors_used(table, used).items():
+        if lengths.get(name, length) != length:
+            detail = f"The vectors in {quote(name)} have {length:,} entries, but {whose} {lengths[name]:,}."
+            raise InvalidTable(detail, column=shorten(name))
 
 
 def ragged_column(numbers: Array, is_ragged: NDArray[np.bool], sent: Sequence[object] = ()) -> Column:

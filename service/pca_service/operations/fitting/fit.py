@@ -18,7 +18,7 @@ from pca_service.operations.fitting.row_set import RowSet
 from pca_service.operations.fitting.source import Source
 from pca_service.registry.registry import Registry
 from pca_service.registry.stored import StoredModel
-from pca_service.schemas.options import AnalysisOptions, AnyFitOptions
+from pca_service.schemas.options import AnalysisOptions, AnyFitOptions, KOptions
 
 Fit = tuple[Model, RowSet[Moments | None], Plan]
 
@@ -32,30 +32,23 @@ def fit(source: Source, options: AnyFitOptions, registry: Registry, limits: Limi
     if options.base_model:
         model, rows, plan = _extend(registry.get(options.base_model, limits), source, options, limits)
     else:
-        settings, k = options.settings(), options.n_components
-        model, rows, plan = _fit(source, options, settings, k, limits, validate=True, sample=options.calibrate)
+        model, rows, plan = _fit(source, options, options.settings(), limits, validate=True, sample=options.calibrate)
     return as_stored(options, model, rows, reference), plan
 
 
-def analyse(source: Source, options: AnalysisOptions, limits: Limits, *, validate: bool, k: int | None = None) -> Model:
-    """A model that will not be stored. Where a fit of `k` components would be truncated, so is this."""
+def analyse(source: Source, options: AnalysisOptions, limits: Limits, *, validate: bool) -> Model:
+    """A model that will not be stored."""
     settings = Settings(options.scaling, options.ddof, center=options.center)
-    return _fit(source, options, settings, k, limits, validate=validate, sample=False)[0]
+    return _fit(source, options, settings, limits, validate=validate, sample=False)[0]
 
 
 def _fit(
-    source: Source,
-    options: AnalysisOptions,
-    settings: Settings,
-    k: int | None,
-    limits: Limits,
-    *,
-    validate: bool,
-    sample: bool,
+    source: Source, options: AnalysisOptions, settings: Settings, limits: Limits, *, validate: bool, sample: bool
 ) -> Fit:
     most, table = options.max_components, source.table
     _check_truncation(most, settings, has_target=options.target is not None)
     needs_moments = options.target is not None or options.robust or options.missing == "estimate"
+    k = options.n_components if isinstance(options, KOptions) else None
     wanted = 0 if needs_moments else most or k or 0
     is_quicker = bool(most and table.matrix is not None and repays_iterating(len(table.matrix), table.width, most))
     if not (wanted and (table.is_sparse or (is_quicker and (table.n_rows or 0) * table.width <= limits.max_cells))):

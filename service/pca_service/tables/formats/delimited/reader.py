@@ -52,8 +52,9 @@ def read(body: Body, options: TableOptions, limits: Limits) -> Table:
 
 
 def as_table(layout: Layout, pieces: Pieces, limits: Limits, sent_bytes: int) -> Table:
-    table = Table(layout.names, layout.width, pieces, is_text_file=True, sent_bytes=sent_bytes)
-    table.skipped_notes = layout.skipped_notes
+    table = Table(
+        layout.names, layout.width, pieces, is_text_file=True, skipped_notes=layout.skipped_notes, sent_bytes=sent_bytes
+    )
     return expand_vectors(table, vector_lengths(_bracketed_cells(layout)), limits)
 
 

@@ -68,10 +68,11 @@ def refuse_totals(
             break
         sums = _less(sums, piece.numbers[row])
         by_sums_alone = even_unlabelled and (footer == 1 or count > _MANY_ROWS)
-        is_statistic = _is_statistic(piece, row)
+        labels = _labels(piece, row)
+        is_statistic = _is_statistic(piece, row, labels)
         statistics += is_statistic
         is_summary = is_statistic and statistics > 1
-        if piece.line and (is_summary or _sums_up(piece, row, sums, count - footer, by_sums_alone)):
+        if piece.line and (is_summary or _sums_up(piece, row, labels, sums, count - footer, by_sums_alone)):
             skip = skipped_footer + footer
             or_keep = "" if skipped_footer else ", or skip_footer=0 if they are data"
             found = AmbiguousFile(
@@ -84,11 +85,15 @@ def refuse_totals(
         raise found
 
 
-def _is_statistic(piece: Piece, row: int) -> bool:
+def _labels(piece: Piece, row: int) -> set[str]:
+    return set(map(str, odd_cells(piece, row)))
+
+
+def _is_statistic(piece: Piece, row: int, labels: set[str]) -> bool:
     """By a label that the rows above do not have too, as those of daily minima and maxima would."""
-    labels = set(filter(_STATISTIC.fullmatch, map(str, odd_cells(piece, row))))
+    names = set(filter(_STATISTIC.fullmatch, labels))
     above = range(max(0, row - _COMPARED_ROWS), row)
-    return bool(labels) and all(labels.isdisjoint(map(str, odd_cells(piece, each))) for each in above)
+    return bool(names) and all(names.isdisjoint(_labels(piece, each)) for each in above)
 
 
 @np.errstate(all="ignore")
@@ -109,7 +114,7 @@ def _less(sums: Array, row: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _sums_up(piece: Piece, row: int, sums: Array, count: int, by_sums_alone: bool) -> bool:
+def _sums_up(piece: Piece, row: int, labels: set[str], sums: Array, count: int, by_sums_alone: bool) -> bool:
     """`sums` are of the `count` rows above this one."""
     values = piece.numbers[row]
 
@@ -120,7 +125,7 @@ def _sums_up(piece: Piece, row: int, sums: Array, count: int, by_sums_alone: boo
         found = np.count_nonzero(matches.any() and matches & (above != values).all(0))
         return bool(found >= least and 2 * found > np.count_nonzero(np.abs(values) + np.abs(sums) > 0))
 
-    for label in set(map(str, odd_cells(piece, row))):
+    for label in labels:
         if (total := _TOTAL.fullmatch(label)) and (not total["more"] or most_match(sums, _LABELLED_TOLERANCE)):
             return True
         if _MEAN.fullmatch(label) and most_match(sums / count, _LABELLED_TOLERANCE):
